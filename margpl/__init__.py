@@ -1,0 +1,102 @@
+"""SPECT reconstruction guided by an MRI boundary that is itself uncertain."""
+
+from margpl.boundary.level_set import Boundary
+from margpl.boundary.regions import region_probability, region_sizes
+from margpl.boundary.spline import Spline
+from margpl.errors import InputError
+from margpl.geometry.grid import Grid
+from margpl.geometry.image import Image, resample
+from margpl.io.boundaries import read_boundary, write_boundary
+from margpl.io.images import read_image, write_image
+from margpl.io.interfile import Scan, read_projections, write_projections
+from margpl.methods.problem import Estimate, Options, Problem
+from margpl.methods.table import estimate
+from margpl.mri.edges import edge_radii
+from margpl.mri.fisher import cramer_rao_bound, expected_information, observed_information
+from margpl.mri.fit import fit_model
+from margpl.mri.likelihood import MriModel, band_around, log_likelihood
+from margpl.mri.posterior import fit_boundary
+from margpl.mri.prior import learn_prior
+from margpl.penalties.averages import (
+    average_weights,
+    monte_carlo_weights,
+    plugin_weights,
+    principal_component_weights,
+)
+from margpl.penalties.marginal import marginal_penalty
+from margpl.penalties.quadratic import Quadratic, Weights, uniform_weights
+from margpl.penalties.radial import pixel_domain_weights, radial_posterior
+from margpl.penalties.schemes import Binary, Dilated, Smooth
+from margpl.penalties.taylor import taylor_weights
+from margpl.projectors.collimator import Collimator
+from margpl.projectors.spect import spect_projector
+from margpl.projectors.spect_geometry import SpectGeometry
+from margpl.simulation.experiment import Conditions, Variant, experiment
+from margpl.simulation.phantoms import Lesion, Phantom
+from margpl.simulation.scene import spect_scene
+from margpl.solvers.accelerated import reconstruct
+from margpl.solvers.em import de_pierro, osem
+from margpl.solvers.result import Reconstruction
+from margpl.solvers.start import warm_start
+from margpl.uptake import regional_uptake
+
+__all__ = [
+    "Binary",
+    "Boundary",
+    "Collimator",
+    "Conditions",
+    "Dilated",
+    "Estimate",
+    "Grid",
+    "Image",
+    "InputError",
+    "Lesion",
+    "MriModel",
+    "Options",
+    "Phantom",
+    "Problem",
+    "Quadratic",
+    "Reconstruction",
+    "Scan",
+    "Smooth",
+    "SpectGeometry",
+    "Spline",
+    "Variant",
+    "Weights",
+    "average_weights",
+    "band_around",
+    "cramer_rao_bound",
+    "de_pierro",
+    "edge_radii",
+    "estimate",
+    "expected_information",
+    "experiment",
+    "fit_boundary",
+    "fit_model",
+    "learn_prior",
+    "log_likelihood",
+    "marginal_penalty",
+    "monte_carlo_weights",
+    "observed_information",
+    "osem",
+    "pixel_domain_weights",
+    "plugin_weights",
+    "principal_component_weights",
+    "radial_posterior",
+    "read_boundary",
+    "read_image",
+    "read_projections",
+    "reconstruct",
+    "region_probability",
+    "region_sizes",
+    "regional_uptake",
+    "resample",
+    "spect_projector",
+    "spect_scene",
+    "taylor_weights",
+    "uniform_weights",
+    "warm_start",
+    "write_boundary",
+    "write_image",
+    "write_projections",
+]

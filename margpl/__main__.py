@@ -1,0 +1,3 @@
+from margpl.cli import main
+
+main()

@@ -1,0 +1,63 @@
+"""What a boundary says about its regions: where they probably are, and how large."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from margpl.boundary.level_set import Boundary
+from margpl.boundary.spline import FULL_ANGLE, crossing, dense_directions, occupancy
+from margpl.boundary.window import window_around
+from margpl.geometry.grid import Grid
+from margpl.geometry.image import Image
+from margpl.numerics import einsum, norm, normal_cdf
+
+
+class RegionSizes(NamedTuple):
+    """For each region: its volume, with a standard deviation, and the RMS standard deviation of its radius."""
+
+    volume_ml: Float[Array, " region"]
+    volume_sd_ml: Float[Array, " region"]
+    radial_sd_mm: Float[Array, " region"]
+
+
+@functools.partial(jax.jit, static_argnames="grid")
+def region_sizes(boundary: Boundary, grid: Grid) -> RegionSizes:
+    """The regions' sizes. A 2D region is as thick as the slice of `grid`."""
+    ndim, directions = boundary.ndim, dense_directions(boundary.ndim)
+    to_ml = grid.voxel_ml / grid.voxel_size**ndim
+    loadings = boundary.radial_loadings()
+    radii = jnp.stack([spline.radius(directions) for spline in boundary.splines])
+    growth = einsum("rd,rdz->rz", radii ** (ndim - 1), loadings) * FULL_ANGLE[ndim] / len(directions)
+    return RegionSizes(
+        volume_ml=to_ml * jnp.stack([spline.size() for spline in boundary.splines]),
+        volume_sd_ml=to_ml * norm(growth),
+        radial_sd_mm=jnp.sqrt(jnp.mean(jnp.sum(loadings**2, axis=-1), axis=-1)),
+    )
+
+
+def region_probability(boundary: Boundary, grid: Grid) -> Image:
+    """The probability that each voxel's centre lies in a region."""
+    window = window_around(boundary, grid, grid.spacing.max())
+    return Image(window.embed(_probability(boundary, window.grid)[None], outside=0)[0], grid)
+
+
+@functools.partial(jax.jit, static_argnames="grid")
+def _probability(boundary: Boundary, grid: Grid) -> Float[Array, "*grid"]:
+    def of_plane(points: Array) -> Array:
+        level_set = boundary.at(points)
+        return jnp.minimum(normal_cdf(level_set.mean / level_set.sd).sum(axis=0), 1)
+
+    return jax.lax.map(of_plane, grid.points())
+
+
+@functools.partial(jax.jit, static_argnames="grid")
+def fractions_and_distances(
+    boundary: Boundary, grid: Grid
+) -> tuple[Float[Array, "region *grid"], Float[Array, "region *grid"]]:
+    """The share of each voxel that is inside each mean boundary, and its centre's signed distance in mm."""
+    crossings = [crossing(spline.rays(grid.points()), spline.coefficients) for spline in boundary.splines]
+    fractions = jnp.stack([occupancy(where, grid.steps) for where in crossings])
+    return fractions, jnp.stack([where.distance for where in crossings])

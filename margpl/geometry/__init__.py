@@ -1,0 +1,1 @@
+"""Grids with world coordinates, images on them, and their pairs of neighbours."""

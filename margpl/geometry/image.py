@@ -1,0 +1,66 @@
+"""Values on a grid, and moving them to another."""
+
+import functools
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.ndimage import map_coordinates
+from jaxtyping import Array, Bool, Float
+
+from margpl.errors import InputError
+from margpl.geometry.grid import Grid
+from margpl.numerics import einsum
+from margpl.pytrees import pytree, static
+
+
+@pytree
+class Image:
+    """An array and the grid that places it in the world."""
+
+    values: Float[Array, "*grid"]
+    grid: Grid = static()
+
+
+def interpolate(
+    image: Image, points: Float[Array, "*points dim"]
+) -> tuple[Float[Array, "*points"], Bool[Array, "*points"]]:
+    """The linear interpolant at world points, continued past the border, and which points are inside."""
+    grid = image.grid
+    indices = einsum("ij,...j->i...", np.linalg.inv(grid.steps), points - grid.origin)
+    inside = [jnp.abs(index - (n - 1) / 2) <= n / 2 for index, n in zip(indices, grid.shape, strict=True)]
+    values = map_coordinates(jnp.asarray(image.values, float), list(indices), order=1, mode="nearest")
+    return values, functools.reduce(jnp.logical_and, inside)
+
+
+def resample(image: Image, grid: Grid) -> Float[Array, "*grid"]:
+    """The image's mean in each voxel of `grid`, taking it as zero outside its own box."""
+    if image.grid.ndim != grid.ndim:
+        raise InputError(f"A {image.grid.ndim}D image cannot be placed on a {grid.ndim}D grid.")
+    # Files round their positions, and a thousandth of a voxel is no reason to interpolate.
+    same_place = np.allclose(image.grid.affine, grid.affine, rtol=0, atol=1e-3 * grid.spacing.min())
+    if image.grid.shape == grid.shape and same_place:
+        return jnp.asarray(image.values, float)
+    return _mean_of_samples(image, grid)
+
+
+@functools.partial(jax.jit, static_argnames="grid")
+def _mean_of_samples(image: Image, grid: Grid) -> Float[Array, "*grid"]:
+    # One sample for each source voxel that a target voxel spans, so that fine detail is not aliased.
+    spanned = np.abs(np.linalg.solve(image.grid.steps, grid.steps)).max(axis=0)
+    counts = np.ceil(spanned - 1e-3).clip(1).astype(int)
+    offsets = np.array(list(itertools.product(*[(np.arange(n) + 0.5) / n - 0.5 for n in counts])))
+
+    def add(total: Array, shift: Array) -> tuple[Array, None]:
+        values, inside = interpolate(image, grid.points() + shift)
+        return total + jnp.where(inside, values, 0), None
+
+    return jax.lax.scan(add, jnp.zeros(grid.shape), jnp.asarray(offsets @ grid.steps.T))[0] / len(offsets)
+
+
+def coarsen(values: Float[Array, "*batch_and_fine"], factor: int, ndim: int) -> Float[Array, "..."]:
+    """The mean over blocks of `factor` along each of the last `ndim` axes: the way back from `refined`."""
+    batch = values.shape[: values.ndim - ndim]
+    blocks = [n for size in values.shape[len(batch) :] for n in (size // factor, factor)]
+    return values.reshape(*batch, *blocks).mean(axis=tuple(range(-1, -2 * ndim, -2)))

@@ -1,0 +1,1 @@
+"""Files: the only place where units and frames are converted."""

@@ -1,0 +1,174 @@
+"""SPECT projections and images in Interfile. Their axes are the scanner's, as in STIR."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from margpl.errors import InputError
+from margpl.geometry.image import Image
+from margpl.io.interfile_header import Header, read_data, read_header, write_interfile
+from margpl.projectors.spect_geometry import SpectGeometry
+
+# The signs that take the scanner's x, y and z to RAS.
+_POSITIONS = {
+    ("head_in", "supine"): (-1.0, -1.0, -1.0),
+    ("head_in", "prone"): (1.0, 1.0, -1.0),
+    ("feet_in", "supine"): (1.0, -1.0, 1.0),
+    ("feet_in", "prone"): (-1.0, 1.0, 1.0),
+}
+
+
+class Scan(NamedTuple):
+    """Projections [view, bin, row], or [view, bin] in 2D, and how they were taken."""
+
+    counts: Float[Array, "view *bins"]
+    geometry: SpectGeometry
+
+
+def _scanner_signs(header: Header) -> tuple[float, float, float]:
+    ends = {"head_in": "head_in", "feet_in": "feet_in", "unknown": "head_in"}
+    sides = {"supine": "supine", "prone": "prone", "unknown": "supine"}
+    return _POSITIONS[
+        header.choice("patient orientation", ends, "unknown"),
+        header.choice("patient rotation", sides, "unknown"),
+    ]
+
+
+def _holds_projections(header: Header) -> bool:
+    status = header.text("process status", "acquired").lower()
+    return header.has("number of projections") and status != "reconstructed"
+
+
+def read_projections(path: str | Path) -> Scan:
+    """Read SPECT projections from an Interfile header. The counts must be finite and not negative."""
+    header = read_header(Path(path))
+    if header.text("type of data", "").lower() == "pet":
+        raise header.error("this is PET data, and margpl reads only SPECT projections.")
+    if not _holds_projections(header):
+        raise header.error("this is an image, not SPECT projections: it has no acquired views.")
+    views = header.count("number of projections")
+    bins, rows = header.count("matrix size [1]"), header.count("matrix size [2]")
+    counts = read_data(header, (views, rows, bins)).transpose(0, 2, 1)
+    if not np.isfinite(counts).all():
+        raise header.error(f"{np.sum(~np.isfinite(counts))} of the counts are NaN or infinite.")
+    if counts.min() < 0:
+        raise header.error(
+            f"{np.sum(counts < 0)} of the counts are negative. "
+            "Give the uncorrected counts, and any scatter estimate as the additive term."
+        )
+    radii = header.numbers("radii" if header.has("radii") else "radius")
+    if len(radii) not in (1, views) or min(radii) <= 0:
+        raise header.error(f"the orbit needs one positive radius, or {views}, but has {len(radii)} value(s).")
+    geometry = SpectGeometry(
+        angles=_angles(header, views),
+        radii=tuple(np.resize(radii, views)),
+        bins=bins,
+        rows=rows,
+        bin_size=header.length("scaling factor (mm/pixel) [1]"),
+        row_size=header.length("scaling factor (mm/pixel) [2]"),
+        axes=tuple(map(tuple, np.diag(_scanner_signs(header)).tolist())),
+    )
+    return Scan(jnp.asarray(counts.reshape(geometry.data_shape), float), geometry)
+
+
+def _angles(header: Header, views: int) -> tuple[float, ...]:
+    extent = header.length("extent of rotation")
+    direction = header.choice("direction of rotation", {"CCW": 1, "CW": -1})
+
+    def is_round(step: float) -> bool:
+        return abs(step * 16 - round(step * 16)) < 1e-6
+
+    # The extent usually leaves the end out. It includes it (270° in 91 views) if only that gives a round step.
+    includes_end = views > 1 and is_round(extent / (views - 1)) and not is_round(extent / views)
+    step = extent / (views - 1 if includes_end and extent != 360 else views)
+    return tuple(np.radians(header.number("start angle") - 180 + direction * step * np.arange(views)))
+
+
+def write_projections(path: str | Path, scan: Scan) -> None:
+    """Write an Interfile header, and beside it a data file ending in `.s`."""
+    geometry, views = scan.geometry, len(scan.geometry.angles)
+    steps = np.degrees(np.diff(np.unwrap(geometry.angles))) if views > 1 else np.array([360.0])
+    positions = [name for name, signs in _POSITIONS.items() if np.array_equal(np.diag(signs), geometry.axes)]
+    if np.ptp(steps) > 1e-4 or not positions:
+        raise InputError("Interfile can hold only evenly spaced views of a supine or prone patient.")
+    keys: dict[str, object] = {
+        "patient orientation": positions[0][0],
+        "patient rotation": positions[0][1],
+        "!number of projections": views,
+        "!extent of rotation": f"{abs(steps.mean()) * views:.10g}",
+        "process status": "acquired",
+        "!matrix size [1]": geometry.bins,
+        "!scaling factor (mm/pixel) [1]": geometry.bin_size,
+        "!matrix size [2]": geometry.rows,
+        "!scaling factor (mm/pixel) [2]": geometry.row_size,
+        "!SPECT STUDY (acquired data)": "",
+        "!direction of rotation": "CCW" if steps[0] > 0 else "CW",
+        "start angle": f"{round(np.degrees(geometry.angles[0]) + 180, 8) % 360:.10g}",
+    }
+    if len(set(geometry.radii)) == 1:
+        keys |= {"orbit": "Circular", "Radius": geometry.radii[0]}
+    else:
+        keys |= {"orbit": "Non-circular", "Radii": "{" + ", ".join(map(str, geometry.radii)) + "}"}
+    counts = np.reshape(scan.counts, (views, geometry.bins, geometry.rows)).transpose(0, 2, 1)
+    write_interfile(Path(path), Path(path).with_suffix(".s"), keys, counts)
+
+
+def read_interfile_image(path: Path) -> tuple[np.ndarray, Float[np.ndarray, "4 4"]]:
+    """An image's values [x, y, z] and affine. Without a first pixel offset it is centred on the origin."""
+    header = read_header(path)
+    if _holds_projections(header) or header.count("number of dimensions", 3) > 3:
+        raise header.error("this holds projections, not an image.")
+    slices = header.first_of("matrix size [3]", "number of slices", "total number of images")
+    shape = [header.count("matrix size [1]"), header.count("matrix size [2]"), header.count(slices, 1)]
+    values = read_data(header, tuple(shape[::-1])).T
+    spacing = [header.length(f"scaling factor (mm/pixel) [{axis}]") for axis in (1, 2)]
+    spacing.append(_slice_spacing(header, spacing[0], shape[2]))
+    first = [
+        header.number(f"first pixel offset (mm) [{axis + 1}]", -(shape[axis] - 1) / 2 * spacing[axis])
+        for axis in range(3)
+    ]
+    affine = np.diag([*spacing, 1.0])
+    affine[:3, 3] = first
+    return values, np.diag([*_scanner_signs(header), 1.0]) @ affine
+
+
+def _slice_spacing(header: Header, pixel: float, slices: int) -> float:
+    key = header.first_of(
+        "scaling factor (mm/pixel) [3]",
+        "centre-centre slice separation (pixels)",
+        "center-center slice separation (pixels)",
+        "slice thickness (pixels)",
+    )
+    if slices == 1 and not header.has(key):
+        return pixel
+    value = header.length(key)
+    # Some writers put millimetres under a key in pixels. The value is then the pixel size itself.
+    return value if "mm" in key or np.isclose(value, pixel, rtol=1e-3) else value * pixel
+
+
+def write_interfile_image(path: Path, image: Image) -> None:
+    """Write a header, and beside it a data file ending in `.v`, for a patient head first and supine."""
+    affine = np.diag([*_POSITIONS["head_in", "supine"], 1.0]) @ image.grid.affine
+    values = np.atleast_3d(np.asarray(image.values))
+    order = np.abs(affine[:3, :3]).argmax(axis=1)
+    values, steps = values.transpose(order), affine[:3, order]
+    spacing = np.diag(steps)
+    if not np.allclose(steps, np.diag(spacing), atol=1e-4):
+        raise InputError(f"{path}: Interfile cannot hold an oblique image. Write NIfTI instead.")
+    first = affine[:3, 3] + np.minimum(spacing, 0) * (np.array(values.shape) - 1)
+    keys: dict[str, object] = {
+        "!version of keys": "STIR6.0",
+        "process status": "Reconstructed",
+        "number of dimensions": 3,
+    }
+    for axis, label in enumerate("xyz"):
+        keys[f"matrix axis label [{axis + 1}]"] = label
+        keys[f"!matrix size [{axis + 1}]"] = values.shape[axis]
+        keys[f"scaling factor (mm/pixel) [{axis + 1}]"] = abs(spacing[axis])
+        keys[f"first pixel offset (mm) [{axis + 1}]"] = first[axis]
+    write_interfile(
+        path, path.with_suffix(".v"), keys, np.flip(values, np.flatnonzero(spacing < 0).tolist()).T
+    )

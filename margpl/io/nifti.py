@@ -1,0 +1,40 @@
+"""Images in NIfTI, whose world frame is RAS already."""
+
+import zlib
+from pathlib import Path
+
+import nibabel
+import numpy as np
+from jaxtyping import Float
+from nibabel.filebasedimages import ImageFileError
+from nibabel.spatialimages import HeaderDataError
+
+from margpl.errors import InputError
+from margpl.geometry.image import Image
+
+_MM_PER_UNIT = {"meter": 1000.0, "micron": 0.001}
+
+
+def read_nifti(path: Path) -> tuple[np.ndarray, Float[np.ndarray, "4 4"]]:
+    """An image's values, in the file's voxel order, and its affine in mm."""
+    try:
+        file = nibabel.load(path)
+        assert isinstance(file, nibabel.Nifti1Image)
+        if file.get_data_dtype().kind not in "fiu":
+            raise InputError(f"{path}: the voxels are colours or complex numbers, not grey levels.")
+        values = file.get_fdata(dtype=np.float32)
+    except (ImageFileError, HeaderDataError, EOFError, OSError, zlib.error) as error:
+        cause = str(error).splitlines()[0]
+        raise InputError(f"{path}: the file is truncated, damaged or not NIfTI ({cause}).") from error
+    if values.ndim < 2 or values.size > np.prod(values.shape[:3]):
+        raise InputError(f"{path}: this is not one 2D or 3D image: its shape is {values.shape}.")
+    scale = _MM_PER_UNIT.get(file.header.get_xyzt_units()[0], 1.0)
+    return values.reshape((*values.shape, 1)[:3]), np.diag([scale, scale, scale, 1.0]) @ file.affine
+
+
+def write_nifti(path: Path, image: Image) -> None:
+    file = nibabel.Nifti1Image(np.atleast_3d(np.asarray(image.values, np.float32)), image.grid.affine)
+    file.set_qform(image.grid.affine, code="scanner")
+    file.set_sform(image.grid.affine, code="scanner")
+    file.header.set_xyzt_units("mm")
+    nibabel.save(file, path)

@@ -1,0 +1,75 @@
+"""Writing results so that nothing earlier is lost, and nothing unfinished looks finished."""
+
+import contextlib
+import csv
+import importlib.metadata
+import json
+import math
+import platform
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from margpl.errors import InputError
+
+
+@contextlib.contextmanager
+def staged(folder: Path, names: Sequence[str], overwrite: bool) -> Iterator[Path]:
+    """A scratch folder whose files move into `folder` if the block succeeds.
+
+    `names` are all the files that the block may write, in the order to move them. The last vouches for
+    the rest, so it is the first of the old ones to go, and the last of the new ones to arrive.
+    """
+    earlier = [name for name in names if (folder / name).exists()]
+    if earlier and not overwrite:
+        raise InputError(f"{folder / earlier[-1]} exists. Choose another --out, or pass --overwrite.")
+    is_new = not folder.exists()
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=folder) as scratch:
+            yield Path(scratch)
+            for name in reversed(earlier):
+                (folder / name).unlink()
+            for name in names:
+                if Path(scratch, name).exists():
+                    Path(scratch, name).replace(folder / name)
+    finally:
+        if is_new and not any(folder.iterdir()):
+            folder.rmdir()
+
+
+def _plain(value: Any) -> Any:
+    """Python's own types, with None for what is not a finite number."""
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if hasattr(value, "dtype"):
+        array = np.asarray(value)
+        # By way of text, so that a float32 keeps its short form: 0.1, not 0.10000000149.
+        return _plain((array.astype(str).astype(float) if array.dtype == np.float32 else array).tolist())
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return str(value) if isinstance(value, Path) else value
+
+
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    path.write_text(json.dumps(_plain(content), indent=2) + "\n", encoding="utf-8")
+
+
+def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    """One line for each row. A value that is missing or not finite leaves its cell empty."""
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, list({key: None for row in rows for key in row}), lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(_plain(list(rows)))
+
+
+def versions() -> dict[str, str]:
+    packages = ("margpl", "jax", "jaxlib", "numpy", "optax", "scipy")
+    return {"python": platform.python_version()} | {
+        name: importlib.metadata.version(name) for name in packages
+    }

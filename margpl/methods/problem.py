@@ -1,0 +1,63 @@
+"""What every method is given, and what it returns."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
+
+from margpl.errors import InputError
+from margpl.penalties.schemes import Scheme
+from margpl.projectors.projector import Projector
+from margpl.pytrees import is_concrete
+from margpl.solvers.result import Reconstruction
+from margpl.solvers.start import Start, warm_start
+from margpl.uptake import Uptake
+
+Diagnostics = dict[str, Any]
+
+
+class Problem(NamedTuple):
+    """One scan, with the work on it that all methods share."""
+
+    counts: Float[Array, "view *bins"]
+    projector: Projector
+    additive: Float[Array, "*view_and_bins"]
+    start: Start
+
+    @staticmethod
+    def of(counts: ArrayLike, projector: Projector, additive: ArrayLike = 0.0) -> "Problem":
+        start = warm_start(counts, projector, additive=additive)
+        if is_concrete(start) and not start.mean_activity > 0:
+            raise InputError("The projections hold no counts from the field of view.")
+        return Problem(jnp.asarray(counts, float), projector, jnp.asarray(additive, float), start)
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """A method's settings, other than β.
+
+    Attributes:
+        scheme: The weight scheme. Default: binary, or smooth for `taylor`.
+        diagonals: Whether voxels that share only an edge or a corner are neighbours too.
+        iterations: For `osem`, how many to run (default 4). For the others, the most to allow.
+        subsets: Default: 10 for `osem`, and otherwise one for every four views.
+        progress: Called after each iteration. Not for use under `jit`.
+    """
+
+    scheme: Scheme | None = None
+    diagonals: bool = False
+    iterations: int | None = None
+    subsets: int | None = None
+    progress: Callable[[Reconstruction], object] | None = None
+
+
+class Estimate(NamedTuple):
+    """A method's result. `beta` is the relative β, and `uptake` is None where there is no boundary."""
+
+    reconstruction: Reconstruction
+    uptake: Uptake | None
+    beta: Float[Array, ""] | None
+    diagnostics: Diagnostics

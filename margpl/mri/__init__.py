@@ -1,0 +1,1 @@
+"""From an MRI and a seed point to a posterior over the boundary."""

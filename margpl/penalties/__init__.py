@@ -1,0 +1,1 @@
+"""Gibbs weights, their averages over an uncertain boundary, and the penalties that use them."""

@@ -1,0 +1,80 @@
+"""The quadratic Gibbs penalty."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Protocol
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, ScalarLike
+
+from margpl.geometry.grid import Grid
+from margpl.geometry.neighbours import Offset, at_offset, closeness, neighbour_offsets, opposite
+from margpl.pytrees import pytree, static
+
+
+@pytree
+class Weights:
+    """`values[k]` holds, at voxel i, the weight of the pair (i, i + offsets[k]), or 0 if there is none."""
+
+    values: Float[Array, "offset *grid"]
+    offsets: tuple[Offset, ...] = static()
+
+    def __iter__(self) -> Iterator[tuple[Offset, Float[Array, "*grid"]]]:
+        return zip(self.offsets, self.values, strict=True)
+
+    def within(self, field: Bool[Array, "*grid"]) -> "Weights":
+        """Without the pairs that have a voxel outside `field`."""
+        kept = [weight * (field & at_offset(field, offset)) for offset, weight in self]
+        return Weights(jnp.stack(kept), self.offsets)
+
+
+def uniform_weights(grid: Grid, diagonals: bool = False) -> Weights:
+    """The weights with no side information: one over each pair's distance in voxels."""
+    offsets = neighbour_offsets(grid.ndim, diagonals)
+    return Weights(closeness(grid.shape, offsets), offsets)
+
+
+def squared_differences(image: Float[Array, "*grid"], offsets: tuple[Offset, ...]) -> Float[Array, "k *grid"]:
+    """(λ_i − λ_j)² for each pair, laid out as `Weights.values`."""
+    return jnp.stack([(image - at_offset(image, offset)) ** 2 for offset in offsets])
+
+
+@pytree
+class Quadratic:
+    """β R(λ) = β Σ w_ij (λ_i − λ_j)², with each pair once (the paper's eq. 1).
+
+    >>> penalty = Quadratic(uniform_weights(Grid.centred((2, 1), 1.0)), beta=0.5)
+    >>> float(penalty.value(jnp.array([[1.0], [4.0]])))
+    4.5
+    """
+
+    weights: Weights
+    beta: ScalarLike
+
+    def value(self, image: Float[Array, "*grid"]) -> Float[Array, ""]:
+        return self.beta * jnp.sum(self.weights.values * squared_differences(image, self.weights.offsets))
+
+    def gradient(self, image: Float[Array, "*grid"]) -> Float[Array, "*grid"]:
+        total = jnp.zeros_like(image)
+        for offset, weight in self.weights:
+            back = opposite(offset)
+            total += weight * (image - at_offset(image, offset))
+            total += at_offset(weight, back) * (image - at_offset(image, back))
+        return 2 * self.beta * total
+
+    def diagonal(self) -> Float[Array, "*grid"]:
+        """The diagonal of the Hessian."""
+        return 2 * self.beta * sum(w + at_offset(w, opposite(offset)) for offset, w in self.weights)
+
+    def majorizer(self, image: Float[Array, "*grid"], field: Bool[Array, "*grid"]) -> "Quadratic":
+        return dataclasses.replace(self, weights=self.weights.within(field))
+
+
+class Penalty(Protocol):
+    """What solvers need from a penalty, which must be a pytree."""
+
+    def majorizer(self, image: Float[Array, "*grid"], field: Bool[Array, "*grid"]) -> Quadratic:
+        """A quadratic that, up to a constant, touches the penalty at `image` and nowhere lies below it.
+
+        Only pairs within `field` count, so that voxels that no ray sees do not drag their neighbours to 0.
+        """

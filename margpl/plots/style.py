@@ -1,0 +1,35 @@
+"""One look for every figure, and one colour for each method."""
+
+from pathlib import Path
+
+import matplotlib
+from matplotlib.figure import Figure
+
+# Okabe and Ito's palette, which colour-blind readers can tell apart.
+METHOD_COLOURS = {
+    "ideal": "#000000",
+    "osem": "#999999",
+    "uniform": "#56B4E9",
+    "plugin": "#E69F00",
+    "taylor": "#CC79A7",
+    "averaged": "#0072B2",
+    "marginal": "#009E73",
+}
+OUTLINE_COLOUR = "#00E5FF"
+
+
+def new_figure(rows: int, columns: int, panel: tuple[float, float] = (3.6, 3.2), **sharing: bool) -> Figure:
+    """A grid of panels, each `panel` inches wide and high. They are in `figure.axes`, row by row."""
+    figure = Figure(figsize=(columns * panel[0], rows * panel[1]), layout="constrained")
+    figure.subplots(rows, columns, sharex=sharing.get("sharex", False), sharey=sharing.get("sharey", False))
+    for axes in figure.axes:
+        axes.spines[["top", "right"]].set_visible(False)
+    return figure
+
+
+def save_figure(figure: Figure, stem: Path, *, vector: bool = True) -> None:
+    """Write `stem` as PNG and as PDF, with no date in it, so that the same figure gives the same bytes."""
+    figure.savefig(stem.with_name(f"{stem.name}.png"), dpi=150)
+    if vector:
+        with matplotlib.rc_context({"pdf.fonttype": 42}):
+            figure.savefig(stem.with_name(f"{stem.name}.pdf"), metadata={"CreationDate": None})

@@ -1,0 +1,1 @@
+"""Linear operators from an activity image to expected counts."""

@@ -1,0 +1,25 @@
+"""What solvers need from a system model."""
+
+from typing import Protocol
+
+from jaxtyping import Array, Float, Int
+
+from margpl.geometry.grid import Grid
+
+Views = Int[Array, " view"]
+
+
+class Projector(Protocol):
+    """A pytree for a system matrix A with no negative entry. Data have their views on the first axis."""
+
+    @property
+    def grid(self) -> Grid: ...
+
+    @property
+    def data_shape(self) -> tuple[int, ...]: ...
+
+    def forward(self, image: Float[Array, "*grid"], views: Views | None = None) -> Float[Array, "view *bins"]:
+        """A λ, in all views or in the subset `views`."""
+
+    def adjoint(self, data: Float[Array, "view *bins"], views: Views | None = None) -> Float[Array, "*grid"]:
+        """The exact transpose of `forward`."""

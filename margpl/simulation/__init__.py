@@ -1,0 +1,1 @@
+"""Phantoms, simulated scans, and the experiment function."""

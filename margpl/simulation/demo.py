@@ -1,0 +1,39 @@
+"""A whole study in miniature: one noisy MRI, one scan, three ways to reconstruct it."""
+
+from typing import Any, NamedTuple
+
+import jax
+
+from margpl.boundary.level_set import Boundary
+from margpl.methods.problem import Estimate, Problem
+from margpl.methods.table import estimate
+from margpl.mri.posterior import fit_boundary
+from margpl.simulation.noise import misregistered, noisy_counts, noisy_image
+from margpl.simulation.phantoms import PHANTOMS
+from margpl.simulation.scene import Scene, spect_scene, standard_geometry
+
+SETTINGS: dict[str, Any] = {
+    "phantom": "hot",
+    "counts": 1e5,
+    "mri_noise": 0.5,
+    "registration_sd_mm": 2.0,
+    "seed": 0,
+}
+METHODS = {"uniform": "no side information", "plugin": "plug-in", "averaged": "averaged"}
+
+
+class Demo(NamedTuple):
+    scene: Scene
+    counts: float
+    boundary: Boundary
+    estimates: dict[str, Estimate]
+
+
+def run_demo(phantom: str, counts: float, mri_noise: float, registration_sd_mm: float, seed: int) -> Demo:
+    geometry = standard_geometry(ndim=2, size=64, views=60)
+    scene = spect_scene(PHANTOMS[phantom].render(geometry.refined(2).grid()), geometry, tabulate=False)
+    scan_key, mri_key, rigid_key = jax.random.split(jax.random.key(seed), 3)
+    boundary = fit_boundary(noisy_image(mri_key, scene.anatomy, mri_noise), scene.outline.centre)
+    boundary = misregistered(rigid_key, boundary, registration_sd_mm)
+    problem = Problem.of(noisy_counts(scan_key, counts * scene.projections), scene.projector)
+    return Demo(scene, counts, boundary, {name: estimate(problem, boundary, name) for name in METHODS})

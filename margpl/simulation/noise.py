@@ -1,0 +1,43 @@
+"""The random parts of a simulation: counts, MRI noise, boundary error and misregistration."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.spatial.transform import Rotation
+from jaxtyping import Array, Float, PRNGKeyArray, ScalarLike
+
+from margpl.boundary.level_set import ROTATION_PER_MM, Boundary
+from margpl.boundary.spline import DENSE_DIRECTIONS, Spline, radial_matrix
+from margpl.geometry.image import Image
+from margpl.numerics import matmul
+
+
+def noisy_counts(key: PRNGKeyArray, expected: Float[Array, "view *bins"]) -> Float[Array, "view *bins"]:
+    return jax.random.poisson(key, expected).astype(float)
+
+
+def noisy_image(key: PRNGKeyArray, image: Image, sd: ScalarLike) -> Image:
+    return Image(image.values + sd * jax.random.normal(key, image.grid.shape), image.grid)
+
+
+def with_shape_error(key: PRNGKeyArray, boundary: Boundary, radial_sd: ScalarLike) -> Boundary:
+    """Add independent errors to one region's coefficients, with this RMS radial effect in mm, and own to them."""
+    (spline,) = boundary.splines
+    basis = radial_matrix(DENSE_DIRECTIONS[spline.ndim], spline.ndim, spline.knots)
+    sd = radial_sd / np.sqrt(np.mean(np.sum(basis**2, axis=1)))
+    moved = Spline(spline.centre, spline.coefficients + sd * jax.random.normal(key, (spline.knots,)))
+    columns = sd * jnp.eye(len(boundary.factor), spline.knots)
+    return Boundary((moved,), jnp.concatenate([boundary.factor, columns], axis=1))
+
+
+def misregistered(key: PRNGKeyArray, boundary: Boundary, shift_sd: ScalarLike) -> Boundary:
+    """Move one region by a rigid error of the size that `with_registration_error` describes, and own to it."""
+    (spline,) = boundary.splines
+    shift, turn = shift_sd * jax.random.normal(key, (2, 3))
+    turn = ROTATION_PER_MM * turn * (jnp.arange(3) >= (2 if spline.ndim == 2 else 0))
+    rotation = Rotation.from_rotvec(turn).as_matrix()[: spline.ndim, : spline.ndim]
+    centre = spline.centre + shift[: spline.ndim]
+    moved = Spline.through(
+        centre, lambda directions: spline.radius(matmul(directions, rotation)), spline.knots
+    )
+    return Boundary((moved,), boundary.factor).with_registration_error(shift_sd)

@@ -1,0 +1,133 @@
+"""A phantom in a scanner: everything about an experiment that is not random."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+from scipy import ndimage
+
+from margpl.boundary.spline import Spline, dense_directions, least_squares_matrix
+from margpl.boundary.window import Window
+from margpl.errors import InputError
+from margpl.geometry.image import Image, coarsen, resample
+from margpl.projectors.collimator import Collimator
+from margpl.projectors.matrix import as_matrix
+from margpl.projectors.projector import Projector
+from margpl.projectors.spect import spect_projector, width_to_hold
+from margpl.projectors.spect_geometry import SpectGeometry
+from margpl.pytrees import pytree, static
+from margpl.simulation.phantoms import Phantom
+
+FINENESS = 2  # Data and the MRI are simulated with voxels this many times smaller.
+MRI_BLUR_VOXELS = 1.0
+TRUE_KNOTS = {2: 48, 3: 160}
+LARGEST_MATRIX = 2**25
+LOW_ENERGY_COLLIMATOR = Collimator(0.0163, 1.466)
+
+
+@pytree
+class Scene:
+    """Built by `spect_scene`. Activities and projections are those of a scan that expects one count in all.
+
+    Attributes:
+        projector: The model that reconstructions use.
+        projections: The expected data, from a finer grid than the model's.
+        activity: The true image, on the model's grid.
+        true_mean: The true mean activity in the true region.
+        outline: The true boundary.
+        anatomy: The blurred MRI without noise, with an edge contrast of 1.
+        anatomy_window: The part of it to which boundaries are fitted.
+    """
+
+    projector: Projector
+    projections: Float[Array, "view *bins"]
+    activity: Float[Array, "*grid"]
+    true_mean: Float[Array, ""]
+    outline: Spline
+    anatomy: Image
+    anatomy_window: Window = static()
+
+
+def standard_geometry(ndim: int, size: int, views: int, voxel: float = 4.0) -> SpectGeometry:
+    """A circular orbit just outside a field of view of `size` voxels along each axis."""
+    return SpectGeometry.circular(views, size, size if ndim == 3 else 1, voxel, radius=size * voxel / 2)
+
+
+def spect_scene(
+    phantom: Phantom,
+    geometry: SpectGeometry,
+    collimator: Collimator = LOW_ENERGY_COLLIMATOR,
+    *,
+    tabulate: bool = True,
+) -> Scene:
+    """Put a phantom in a SPECT scanner. A field of view with no position is centred on the activity.
+
+    With `tabulate`, a small 2D model becomes a dense matrix: fastest for batches, but not for single runs.
+    """
+    geometry = geometry if geometry.centre else geometry.centred_on(phantom.activity.grid)
+    coarse = spect_projector(
+        geometry, mu=phantom.mu, collimator=collimator, width=width_to_hold(geometry, phantom.activity)
+    )
+    width, ndim = coarse.grid.shape[0], coarse.grid.ndim
+    fine = spect_projector(
+        geometry.refined(FINENESS), mu=phantom.mu, collimator=collimator, width=width * FINENESS
+    )
+    activity, region, anatomy = (
+        np.asarray(resample(image, fine.grid))
+        for image in (phantom.activity, phantom.region, phantom.anatomy or phantom.region)
+    )
+    if activity.min() < 0 or region.min() < 0 or region.max() > 1.001:
+        raise InputError("A phantom's activity cannot be negative, and its region must lie between 0 and 1.")
+    if not np.sum(activity * region) > 0:
+        raise InputError(
+            "The region has no activity in the field of view, so errors relative to it mean nothing."
+        )
+    projections = coarsen(np.asarray(fine.forward(activity)), FINENESS, ndim - 1) / FINENESS
+    activity = activity / projections.sum()
+
+    small = tabulate and ndim == 2 and width**2 * math.prod(geometry.data_shape) <= LARGEST_MATRIX
+    scene = Scene(
+        projector=as_matrix(coarse) if small else coarse,
+        projections=projections / projections.sum(),
+        activity=coarsen(activity, FINENESS, ndim),
+        true_mean=np.sum(activity * region) / region.sum(),
+        outline=_outline(Image(region, fine.grid)),
+        anatomy=Image(
+            ndimage.gaussian_filter(anatomy / _edge_contrast(anatomy, region), MRI_BLUR_VOXELS), fine.grid
+        ),
+        anatomy_window=_around(Image(region, fine.grid)),
+    )
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf, float) if leaf.dtype.kind == "f" else leaf, scene)
+
+
+def _outline(region: Image) -> Spline:
+    """The radius along each ray from the centroid is the integral of the region's share along it."""
+    grid, values = region.grid, np.asarray(region.values, float)
+    centre, directions = grid.to_world(ndimage.center_of_mass(values)), dense_directions(grid.ndim)
+    step = grid.spacing.min() / 4
+    reach = np.linalg.norm(grid.to_world(np.argwhere(values)) - centre, axis=1).max() + grid.spacing.max()
+    lengths = np.arange(step / 2, reach, step)
+    indices = grid.to_indices(centre + lengths[:, None, None] * directions)
+    shares = ndimage.map_coordinates(values, np.moveaxis(indices, -1, 0), order=1)
+    radii = step * shares.sum(axis=0)
+    if np.sum(shares * (lengths[:, None] < radii)) < 0.85 * shares.sum():
+        raise InputError("A phantom's region must be one star-shaped piece, several voxels across.")
+    return Spline(centre, least_squares_matrix(len(directions), grid.ndim, TRUE_KNOTS[grid.ndim]) @ radii)
+
+
+def _edge_contrast(anatomy: np.ndarray, region: np.ndarray) -> float:
+    inside = region > 0.99 * region.max()
+    outside = ndimage.binary_dilation(inside, iterations=5) & (region < 0.01)
+    contrast = abs(float(anatomy[inside].mean() - anatomy[outside].mean()))
+    if not contrast > 0:
+        raise InputError("The phantom's anatomy does not show the region: it has no edge contrast.")
+    return contrast
+
+
+def _around(region: Image) -> Window:
+    indices = np.argwhere(np.asarray(region.values) > 0.5)
+    start = np.maximum(indices.min(axis=0) - 9, 0)
+    shape = np.minimum(indices.max(axis=0) + 10, region.grid.shape) - start
+    return Window(region.grid, tuple(start.tolist()), region.grid.window(start.tolist(), shape.tolist()))

@@ -1,0 +1,143 @@
+"""The default solver: epochs of subsets, extrapolated, and followed only as far as the objective rises."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+from numpy.typing import ArrayLike
+
+from margpl.numerics import divide
+from margpl.penalties.quadratic import Penalty, Quadratic
+from margpl.projectors.projector import Projector
+from margpl.solvers import anderson
+from margpl.solvers.convergence import REMEMBERED_MOVES, move_size, remaining_error
+from margpl.solvers.epoch import LEAST_FACTOR, epoch
+from margpl.solvers.likelihood import Likelihood, poisson_likelihood
+from margpl.solvers.result import Reconstruction
+from margpl.solvers.start import START_PASSES, Start, warm_start
+
+FIRST_STEP_SIZE = 1.6  # In EM steps. Two is the limit of stability.
+PASSES_PER_ITERATION = 2
+MOST_ITERATIONS = 200
+FRACTIONS_TRIED = (1.0, 0.5, 0.15)
+
+
+class State(NamedTuple):
+    image: Float[Array, "*grid"]
+    expected: Float[Array, "view *bins"]
+    history: anderson.History
+    step_size: Float[Array, ""]
+    moves: Float[Array, " move"]
+    iteration: Int[Array, ""]
+
+
+@jax.jit
+def init(likelihood: Likelihood, start: Start) -> State:
+    return State(
+        image=start.image,
+        expected=likelihood.expected(start.image),
+        history=anderson.init(start.image.size),
+        step_size=jnp.asarray(FIRST_STEP_SIZE, float),
+        moves=jnp.zeros(REMEMBERED_MOVES),
+        iteration=jnp.zeros((), int),
+    )
+
+
+@jax.jit
+def step(likelihood: Likelihood, penalty: Penalty, start: Start, state: State) -> State:
+    """One iteration. The objective never falls."""
+    image = state.image
+    quadratic = penalty.majorizer(image, start.sensitivity > 0)
+    swept, shortfall = epoch(likelihood, quadratic, start.sensitivity, image, state.expected, state.step_size)
+    metric = jnp.sqrt(divide(start.sensitivity, start.image + start.mean_activity))
+    history, mixed = anderson.step(state.history, swept, (swept - image) * metric)
+
+    direction = jnp.maximum(mixed, LEAST_FACTOR * swept) - image
+    change = likelihood.projector.forward(direction)
+    fraction = _best_fraction(likelihood, quadratic, state, direction, change)
+    # A failure is first blamed on the extrapolation. Without one, the steps were too long.
+    overshot = (fraction < 1) & (state.history.length == 0)
+    # Shorter steps make shorter moves, which must not pass for convergence.
+    move = move_size(direction, start) * shortfall * FIRST_STEP_SIZE / state.step_size
+    return State(
+        image=image + fraction * direction,
+        expected=jnp.maximum(state.expected + fraction * change, likelihood.additive),
+        history=history._replace(length=jnp.where(overshot | (fraction == 0), 0, history.length)),
+        step_size=jnp.where(overshot, state.step_size / 2, state.step_size),
+        moves=jnp.roll(state.moves, 1).at[0].set(move),
+        iteration=state.iteration + 1,
+    )
+
+
+def _best_fraction(
+    likelihood: Likelihood,
+    penalty: Quadratic,
+    state: State,
+    direction: Float[Array, "*grid"],
+    change: Float[Array, "view *bins"],
+) -> Float[Array, ""]:
+    """How much of a move to make: 0 if none of those tried raises the objective. It needs no projection."""
+    slope, curvature = jnp.sum(penalty.gradient(state.image) * direction), penalty.value(direction)
+    gains = [
+        likelihood.gain(state.expected, t * change) - t * slope - t**2 * curvature for t in FRACTIONS_TRIED
+    ]
+    return jnp.array([*FRACTIONS_TRIED, 0])[jnp.nanargmax(jnp.stack([*gains, 0]))]
+
+
+@jax.jit
+def _result(state: State, tolerance: float) -> Reconstruction:
+    error = remaining_error(state.moves, state.iteration)
+    passes = START_PASSES + 0.5 + PASSES_PER_ITERATION * state.iteration
+    return Reconstruction(state.image, error <= tolerance, passes, error)
+
+
+@jax.jit
+def _unfinished(state: State, tolerance: float, max_iterations: int) -> Bool[Array, ""]:
+    return ~_result(state, tolerance).converged & (state.iteration < max_iterations)
+
+
+def reconstruct(
+    counts: ArrayLike,
+    projector: Projector,
+    penalty: Penalty,
+    *,
+    additive: ArrayLike = 0.0,
+    start: Start | None = None,
+    tolerance: float = 0.005,
+    max_iterations: int = MOST_ITERATIONS,
+    subsets: int | None = None,
+    progress: Callable[[Reconstruction], object] | None = None,
+) -> Reconstruction:
+    """Maximize ln f(Y|λ) − penalty(λ) over λ ≥ 0, where Y ~ Poisson(A λ + additive) (the paper's eq. 1).
+
+    Args:
+        additive: Expected counts that do not come from λ, such as scatter.
+        start: The result of `warm_start`, if it is at hand.
+        tolerance: Stop when the estimated error is this fraction of the background activity.
+        max_iterations: Give up after this many, with `converged` False. Each takes two passes.
+        subsets: Default: one for every four views.
+        progress: Called with the result so far after each iteration. Not for use under `jit`.
+    """
+    likelihood = poisson_likelihood(counts, projector, additive, subsets)
+    start = warm_start(counts, projector, additive=additive) if start is None else start
+    if progress is None:
+        return _solve(likelihood, penalty, start, tolerance, max_iterations)
+    state = init(likelihood, start)
+    while _unfinished(state, tolerance, max_iterations):
+        state = step(likelihood, penalty, start, state)
+        progress(_result(state, tolerance))
+    return _result(state, tolerance)
+
+
+@jax.jit
+def _solve(
+    likelihood: Likelihood, penalty: Penalty, start: Start, tolerance: float, max_iterations: int
+) -> Reconstruction:
+    state = jax.lax.while_loop(
+        lambda state: _unfinished(state, tolerance, max_iterations),
+        lambda state: step(likelihood, penalty, start, state),
+        init(likelihood, start),
+    )
+    return _result(state, tolerance)

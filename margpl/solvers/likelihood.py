@@ -1,0 +1,79 @@
+"""The Poisson model of the counts: Y ~ Poisson(A λ + additive)."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+from numpy.typing import ArrayLike
+
+from margpl.errors import InputError
+from margpl.projectors.projector import Projector, Views
+from margpl.pytrees import is_concrete, pytree, static
+
+VIEWS_PER_SUBSET = 4
+
+
+@pytree
+class Likelihood:
+    """Counts and their model. Build it with `poisson_likelihood`."""
+
+    counts: Float[Array, "view *bins"]
+    projector: Projector
+    additive: Float[Array, "view *bins"]
+    subsets: int = static()
+
+    @property
+    def subset_table(self) -> Int[Array, "subset member"]:
+        """Interleaved subsets, in an order that keeps successive ones far apart.
+
+        Where they do not divide evenly, the last members run past the number of views.
+        """
+        golden = (np.sqrt(5) - 1) / 2
+        order = np.argsort(np.argsort(np.arange(self.subsets) * golden % 1))
+        return jnp.asarray(order[:, None] + self.subsets * np.arange(-(-len(self.counts) // self.subsets)))
+
+    def expected(
+        self, image: Float[Array, "*grid"], views: Views | None = None
+    ) -> Float[Array, "view *bins"]:
+        return self.projector.forward(image, views) + (
+            self.additive if views is None else self.additive[views]
+        )
+
+    def back_project(
+        self, data: Float[Array, "view *bins"]
+    ) -> tuple[Float[Array, "*grid"], Float[Array, "*grid"]]:
+        """Aᵀ data, and the most that it would be if any one subset stood in for all the views."""
+        views = len(data)
+
+        def add(totals: tuple[Array, Array], members: Array) -> tuple[tuple[Array, Array], None]:
+            used = (members < views).reshape(-1, *[1] * (data.ndim - 1))
+            part = self.projector.adjoint(data[members % views] * used, members % views)
+            return (totals[0] + part, jnp.maximum(totals[1], part * (views / jnp.sum(used)))), None
+
+        empty = jnp.zeros(self.projector.grid.shape)
+        return jax.lax.scan(add, (empty, empty), self.subset_table)[0]
+
+    def gain(
+        self, expected: Float[Array, "view *bins"], change: Float[Array, "view *bins"]
+    ) -> Float[Array, ""]:
+        """How much ln f(Y|λ) rises when the expected counts change. Unlike its value, this survives float32."""
+        relative = jnp.maximum(change / expected, -1 + 1e-7)
+        return jnp.sum(self.counts * jnp.log1p(relative) - change)
+
+
+def poisson_likelihood(
+    counts: ArrayLike, projector: Projector, additive: ArrayLike = 0.0, subsets: int | None = None
+) -> Likelihood:
+    """Check the data, and keep the expected counts above zero, where the logarithm is finite."""
+    counts, additive = jnp.asarray(counts, float), jnp.asarray(additive, float)
+    for name, values, shapes in [("counts", counts, []), ("additive term", additive, [()])]:
+        if values.shape not in [projector.data_shape, *shapes]:
+            raise InputError(f"The {name} must have shape {projector.data_shape}, not {values.shape}.")
+        if is_concrete(values) and not (np.isfinite(values).all() and np.min(np.asarray(values)) >= 0):
+            raise InputError(f"The {name} must be finite and not negative.")
+    views = len(counts)
+    subsets = max(views // VIEWS_PER_SUBSET, 1) if subsets is None else subsets
+    if not 1 <= subsets <= views:
+        raise InputError(f"The number of subsets must be from 1 to the {views} views, not {subsets}.")
+    floor = 1e-7 * jnp.mean(counts) + 1e-15
+    return Likelihood(counts, projector, jnp.broadcast_to(additive + floor, counts.shape), subsets)

@@ -1,0 +1,64 @@
+"""A first look at the data, which serves every penalty and every β."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, ScalarLike
+from numpy.typing import ArrayLike
+
+from margpl.geometry.neighbours import smoothed
+from margpl.numerics import divide
+from margpl.projectors.projector import Projector
+from margpl.solvers.em import flat_image, osem_pass
+from margpl.solvers.likelihood import Likelihood, poisson_likelihood
+
+START_PASSES = 2.0
+OBJECT_THRESHOLD = 0.1
+
+
+class Start(NamedTuple):
+    """A rough image, and the scales of the problem.
+
+    Attributes:
+        sensitivity: Aᵀ1.
+        in_object: The voxels above a tenth of the object's own mean activity.
+        mean_activity, mean_sensitivity: λ̄ and s̄, the means over the object.
+        background: The object's harmonic mean activity, which hot regions hardly raise.
+    """
+
+    image: Float[Array, "*grid"]
+    sensitivity: Float[Array, "*grid"]
+    in_object: Bool[Array, "*grid"]
+    mean_activity: Float[Array, ""]
+    mean_sensitivity: Float[Array, ""]
+    background: Float[Array, ""]
+
+    def absolute_beta(self, relative_beta: ScalarLike) -> Float[Array, ""]:
+        """The paper's β for a unit-free relative β = β λ̄ / s̄."""
+        return relative_beta * divide(self.mean_sensitivity, self.mean_activity)
+
+
+def warm_start(counts: ArrayLike, projector: Projector, *, additive: ArrayLike = 0.0) -> Start:
+    """One smoothed OSEM pass, and the scales that `reconstruct` and the relative β need."""
+    return _warm_start(poisson_likelihood(counts, projector, additive))
+
+
+@jax.jit
+def _warm_start(likelihood: Likelihood) -> Start:
+    sensitivity = likelihood.projector.adjoint(jnp.ones_like(likelihood.counts))
+    field = sensitivity > 0
+    # With few counts a subset can miss a voxel altogether, and must not wipe it out.
+    rough = osem_pass(likelihood, flat_image(likelihood, sensitivity), least_factor=0.3)
+    image = smoothed(rough, field)
+
+    def mean(values: Array, where: Array) -> Array:
+        return divide(jnp.sum(values * where), jnp.sum(where))
+
+    def shrink(_: int, where: Array) -> Array:
+        return image > OBJECT_THRESHOLD * mean(image, where)
+
+    in_object = jax.lax.fori_loop(0, 5, shrink, field)
+    activity = mean(image, in_object)
+    background = divide(jnp.ones(()), mean(divide(jnp.ones_like(image), image), in_object))
+    return Start(image, sensitivity, in_object, activity, mean(sensitivity, in_object), background)

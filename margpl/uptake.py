@@ -1,0 +1,82 @@
+"""A region's uptake, allowing for the voxels that it only partly fills."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from margpl.boundary.level_set import Boundary
+from margpl.boundary.regions import fractions_and_distances, region_sizes
+from margpl.boundary.window import Window, window_around
+from margpl.errors import InputError
+from margpl.geometry.grid import Grid
+from margpl.geometry.image import Image
+from margpl.numerics import divide, einsum
+from margpl.pytrees import is_concrete
+
+SHELL_VOXELS = 3.0
+
+
+class Uptake(NamedTuple):
+    """For each region, in the image's units.
+
+    Attributes:
+        mean: The concentration c from a fit of λ ≈ c f + b (1 − f) near the region, where f is the share
+            of each voxel that is inside.
+        total: mean × volume_ml.
+        plain_mean: Σ f λ / Σ f, which mixes in some background even on a perfect image.
+    """
+
+    volume_ml: Float[Array, " region"]
+    mean: Float[Array, " region"]
+    total: Float[Array, " region"]
+    plain_mean: Float[Array, " region"]
+
+
+class UptakeGauge(NamedTuple):
+    """Uptake as linear functions of the image, so that one boundary can measure many images."""
+
+    volume_ml: Float[Array, " region"]
+    mean: Float[Array, "region *grid"]
+    plain_mean: Float[Array, "region *grid"]
+
+    def __call__(self, image: Float[Array, "*grid"]) -> Uptake:
+        mean, plain_mean = (einsum("r...,...->r", weights, image) for weights in (self.mean, self.plain_mean))
+        return Uptake(self.volume_ml, mean, mean * self.volume_ml, plain_mean)
+
+
+def regional_uptake(image: Image, boundary: Boundary) -> Uptake:
+    """The uptake inside each of the boundary's regions, which must not overlap."""
+    return uptake_gauge(boundary, image.grid)(image.values)
+
+
+def uptake_gauge(boundary: Boundary, grid: Grid) -> UptakeGauge:
+    certain = Boundary.exact(*boundary.splines)
+    gauge, seen = _gauge(certain, window_around(certain, grid, SHELL_VOXELS * grid.voxel_size))
+    if is_concrete(seen) and seen.min() < 0.5:
+        raise InputError(
+            f"Only {seen.min():.0%} of region {seen.argmin() + 1} lies in the emission image: "
+            "the anatomy and the scan do not overlap there. Check that they are registered."
+        )
+    return gauge
+
+
+@functools.partial(jax.jit, static_argnames="window")
+def _gauge(boundary: Boundary, window: Window) -> tuple[UptakeGauge, Float[Array, " region"]]:
+    fractions, distances = fractions_and_distances(boundary, window.grid)
+    regions = len(fractions)
+    levels = jnp.concatenate([fractions, 1 - fractions.sum(axis=0, keepdims=True)])
+
+    def own_level(region: int) -> Array:
+        # Each region has a background of its own. A neighbour that reaches into it gets a level too.
+        nearby = levels * jnp.clip(distances[region] / window.grid.voxel_size + SHELL_VOXELS + 0.5, 0, 1)
+        gram = einsum("a...,b...->ab", nearby, levels) + 1e-6 * jnp.eye(regions + 1)
+        return einsum("a,a...->...", jnp.linalg.solve(gram, jnp.eye(regions + 1)[region]), nearby)
+
+    voxels = fractions.sum(axis=range(1, fractions.ndim), keepdims=True)
+    volumes = region_sizes(boundary, window.grid).volume_ml
+    mean = window.embed(jnp.stack([own_level(region) for region in range(regions)]), outside=0)
+    gauge = UptakeGauge(volumes, mean, window.embed(divide(fractions, voxels), outside=0))
+    return gauge, voxels.ravel() * window.grid.voxel_ml / volumes
