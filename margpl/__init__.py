@@ -38,6 +38,8 @@ from margpl.solvers.accelerated import reconstruct
 from margpl.solvers.em import de_pierro, osem
 from margpl.solvers.result import Reconstruction
 from margpl.solvers.start import warm_start
+from margpl.sweeps.config import Sweep, read_sweep
+from margpl.sweeps.table import sweep
 from margpl.uptake import regional_uptake
 
 __all__ = [
@@ -61,6 +63,7 @@ __all__ = [
     "Smooth",
     "SpectGeometry",
     "Spline",
+    "Sweep",
     "Variant",
     "Weights",
     "average_weights",
@@ -86,6 +89,7 @@ __all__ = [
     "read_boundary",
     "read_image",
     "read_projections",
+    "read_sweep",
     "reconstruct",
     "region_probability",
     "region_sizes",
@@ -93,6 +97,7 @@ __all__ = [
     "resample",
     "spect_projector",
     "spect_scene",
+    "sweep",
     "taylor_weights",
     "uniform_weights",
     "warm_start",

@@ -9,6 +9,7 @@ from margpl.cli.demo import demo
 from margpl.cli.project import project
 from margpl.cli.reconstruct import reconstruct
 from margpl.cli.runtime import keep_compiled_code
+from margpl.cli.sweep import sweep
 from margpl.errors import InputError
 
 app = typer.Typer(
@@ -18,7 +19,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo, boundary, reconstruct, project):
+for command in (demo, boundary, reconstruct, project, sweep):
     app.command()(command)
 
 

@@ -32,10 +32,9 @@ def boundary(
         image = read_image(anatomy)
         seeds = options.seed_points(image, seed, seed_voxel)
         found = options.fitted_boundary(image, seeds, registration_sd, knots, estimator, largest_radius)
-        probability = region_probability(found, image.grid)
-        write_image(folder / "probability.nii.gz", probability)
+        write_image(folder / "probability.nii.gz", region_probability(found, image.grid))
         write_boundary(folder / "boundary.json", found, image.grid)
-        figure = planes_figure(image, probability, region_centres(found), "The anatomy", "grey level", "gray")
+        figure = planes_figure(image, found, region_centres(found), "The anatomy", "grey level", "gray")
         save_figure(figure, folder / "boundary", vector=False)
     for number, (volume, sd, radial) in enumerate(zip(*region_sizes(found, image.grid), strict=True), 1):
         print(f"region {number}: {volume:.4g} ± {sd:.2g} mL, radius ± {radial:.2g} mm (standard deviations)")

@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from margpl.boundary.level_set import Boundary
-from margpl.boundary.regions import region_probability
 from margpl.cli import options
 from margpl.cli.results import RESULT_FILES, write_results
 from margpl.cli.runtime import stage
@@ -14,34 +13,28 @@ from margpl.plots.style import save_figure
 from margpl.simulation.demo import METHODS, SETTINGS, run_demo
 from margpl.simulation.experiment import Truth, standard_metrics
 
+TITLE = (
+    "One scan of {counts:,.0f} counts. MRI noise {mri_noise:.0%} of the contrast, "
+    "registration error {registration_sd_mm:g} mm. Dotted: the boundary's 95% band."
+)
+
 
 def demo(out: options.Out = Path("margpl-demo"), overwrite: options.Overwrite = False) -> None:
-    """Simulate a small study, and compare three reconstructions of it with the truth."""
+    """Simulate a small study, and compare its reconstructions with the truth."""
     record = out / "run.json"
     is_earlier_demo = record.is_file() and b'"demo": {' in record.read_bytes()
     with staged(out, RESULT_FILES, overwrite or is_earlier_demo) as folder:
         with stage("Simulating and reconstructing"):
             scene, counts, boundary, estimates = run_demo(**SETTINGS)
         grid, truth = scene.projector.grid, Truth(counts * scene.activity, counts * scene.true_mean)
-        true_region, region = (
-            region_probability(b, scene.anatomy.grid) for b in (Boundary.exact(scene.outline), boundary)
-        )
-        panels = {f"truth\nmean {truth.mean:.3g}": (Image(truth.activity, grid), true_region)}
         errors = {name: standard_metrics(found, truth) for name, found in estimates.items()}
+        panels = {"truth": (Image(truth.activity, grid), Boundary.exact(scene.outline))}
         for name, label in METHODS.items():
-            summary = "uptake error {uptake_error:+.1%}, image error {image_error:.0%}".format(**errors[name])
-            print(f"{label:>20}: {summary}")
-            panels[f"{label}\n{summary.replace(', ', chr(10))}"] = (
-                Image(estimates[name].reconstruction.image, grid),
-                region,
-            )
-        title = "One scan of {counts:,.0f} counts; MRI noise {mri_noise:.0%} of the contrast; registration error {registration_sd_mm:g} mm"
-        save_figure(
-            comparison_figure(panels, scene.outline.centre, title.format(**SETTINGS)),
-            folder / "activity",
-            vector=False,
-        )
-        write_results(
-            folder, "averaged", estimates["averaged"], grid, {"inputs": {"demo": SETTINGS}, "errors": errors}
-        )
+            summary = "uptake error {uptake_error:+.1%}\nimage error {image_error:.0%}".format(**errors[name])
+            print(f"{label:>20}:", ", ".join(summary.splitlines()))
+            panels[f"{label}\n{summary}"] = (Image(estimates[name].reconstruction.image, grid), boundary)
+        figure = comparison_figure(panels, scene.outline.centre, TITLE.format(**SETTINGS))
+        save_figure(figure, folder / "activity", vector=False)
+        method, found = estimates.popitem()
+        write_results(folder, method, found, grid, {"inputs": {"demo": SETTINGS}, "errors": errors})
     print(f"Wrote {out}: see activity.png")

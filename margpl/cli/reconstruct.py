@@ -7,7 +7,6 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from margpl.boundary.regions import region_probability
 from margpl.cli import options
 from margpl.cli.results import RESULT_FILES, region_centres, status, uptake_rows, write_results
 from margpl.cli.runtime import console, stage
@@ -109,14 +108,13 @@ def reconstruct(
 
         write_results(folder, method, found, grid, {"inputs": context.params, "notes": notes})
         image = Image(found.reconstruction.image, grid)
-        probability = None if boundary is None else region_probability(boundary, grid)
         centres = (
             {"centre of activity": _centre_of_activity(image)}
             if boundary is None
             else region_centres(boundary)
         )
         figure = planes_figure(
-            image, probability, centres, status(method, found), "activity (counts per view)", "magma"
+            image, boundary, centres, status(method, found), "activity (counts per view)", "magma"
         )
         save_figure(figure, folder / "activity", vector=False)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+import jax
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -9,27 +10,19 @@ from matplotlib.image import AxesImage
 from numpy.typing import ArrayLike
 from scipy import ndimage
 
+from margpl.boundary.level_set import Boundary
 from margpl.geometry.image import Image
 from margpl.plots.style import OUTLINE_COLOUR, new_figure
 
 PLANES = {"axial": (0, 1), "coronal": (0, 2), "sagittal": (1, 2)}
 AXIS_LABELS = ("x, to the right (mm)", "y, to the front (mm)", "z, to the head (mm)")
+OUTLINE_SAMPLES = 128
 
 
-def _slice(
-    image: Image, through: ArrayLike, plane: str, order: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    grid, (across, up) = image.grid, PLANES[plane]
-    corners, step = grid.corners(), grid.spacing.min() / 2
-    xs, ys = (np.arange(corners[:, a].min() + step / 2, corners[:, a].max(), step) for a in (across, up))
-    points = np.tile(np.asarray(through, float)[: grid.ndim], (len(ys), len(xs), 1))
-    points[..., across], points[..., up] = xs, ys[:, None]
-    indices = np.moveaxis(grid.to_indices(points), -1, 0)
-    return (
-        xs,
-        ys,
-        ndimage.map_coordinates(np.asarray(image.values), indices, order=order, mode="grid-constant"),
-    )
+def _plane_points(xs: np.ndarray, ys: np.ndarray, through: np.ndarray, plane: str) -> np.ndarray:
+    points = np.tile(through, (len(ys), len(xs), 1))
+    points[..., PLANES[plane][0]], points[..., PLANES[plane][1]] = xs, ys[:, None]
+    return points
 
 
 def show_slice(
@@ -38,33 +31,43 @@ def show_slice(
     through: ArrayLike,
     plane: str = "axial",
     cmap: str = "magma",
-    limits: ArrayLike | None = None,
+    limits: tuple[float, float] | None = None,
 ) -> AxesImage:
     """Draw the plane through a world point."""
-    xs, ys, values = _slice(image, through, plane, order=0)
-    half = (xs[1] - xs[0]) / 2
-    low, high = (None, None) if limits is None else np.asarray(limits, float)
-    extent = (xs[0] - half, xs[-1] + half, ys[0] - half, ys[-1] + half)
-    axes.set(xlabel=AXIS_LABELS[PLANES[plane][0]], ylabel=AXIS_LABELS[PLANES[plane][1]])
-    axes.set(xlim=extent[:2], ylim=extent[2:])
-    return axes.imshow(
-        values, cmap, origin="lower", extent=extent, vmin=low, vmax=high, interpolation="nearest"
+    grid, (across, up) = image.grid, PLANES[plane]
+    low, high, step = grid.corners().min(axis=0), grid.corners().max(axis=0), grid.spacing.min() / 2
+    xs, ys = (np.arange(low[axis] + step / 2, high[axis], step) for axis in (across, up))
+    indices = grid.to_indices(_plane_points(xs, ys, np.asarray(through, float)[: grid.ndim], plane))
+    values = ndimage.map_coordinates(
+        np.asarray(image.values), np.moveaxis(indices, -1, 0), order=0, mode="grid-constant"
     )
+    extent = (low[across], xs[-1] + step / 2, low[up], ys[-1] + step / 2)
+    axes.set(xlabel=AXIS_LABELS[across], ylabel=AXIS_LABELS[up], xlim=extent[:2], ylim=extent[2:])
+    return axes.imshow(values, cmap, origin="lower", extent=extent, clim=limits, interpolation="nearest")
 
 
-def show_outline(
-    axes: Axes, probability: Image, through: ArrayLike, plane: str = "axial", band: bool = True
-) -> None:
-    """Draw a boundary, and dotted its 95% band, from the probability of being inside."""
-    xs, ys, values = _slice(probability, through, plane, order=1)
-    for level, style in [(0.5, "solid"), (0.025, "dotted"), (0.975, "dotted")][: 3 if band else 1]:
-        if values.min() < level < values.max():
-            axes.contour(xs, ys, values, [level], colors=OUTLINE_COLOUR, linewidths=0.8, linestyles=style)
+@jax.jit
+def _distance_and_sd(boundary: Boundary, points: np.ndarray) -> tuple[jax.Array, jax.Array]:
+    level_set = boundary.at(points)
+    return level_set.mean, level_set.sd
+
+
+def show_outline(axes: Axes, boundary: Boundary, through: ArrayLike, plane: str = "axial") -> None:
+    """Draw where each region's boundary cuts the plane and, dotted, its 95% band."""
+    for region, spline in enumerate(boundary.splines):
+        centre, reach = np.asarray(spline.centre), 2.5 * np.max(np.asarray(spline.coefficients))
+        xs, ys = (centre[axis] + np.linspace(-reach, reach, OUTLINE_SAMPLES) for axis in PLANES[plane])
+        points = _plane_points(xs, ys, np.asarray(through, float)[: spline.ndim], plane)
+        distance, sd = (np.asarray(values)[region] for values in _distance_and_sd(boundary, points))
+        for sds, style in [(0, "solid"), (-1.96, "dotted"), (1.96, "dotted")]:
+            level = distance + sds * sd
+            if level.min() < 0 < level.max():
+                axes.contour(xs, ys, level, [0], colors=OUTLINE_COLOUR, linewidths=0.8, linestyles=style)
 
 
 def planes_figure(
     image: Image,
-    probability: Image | None,
+    boundary: Boundary | None,
     centres: Mapping[str, ArrayLike],
     title: str,
     label: str,
@@ -80,20 +83,20 @@ def planes_figure(
         for plane, axes in zip(planes, panels, strict=False):
             drawn = show_slice(axes, image, centre, plane, cmap, limits)
             axes.set_title(f"{name}, {plane}")
-            if probability is not None:
-                show_outline(axes, probability, centre, plane)
+            if boundary is not None:
+                show_outline(axes, boundary, centre, plane)
     figure.colorbar(drawn, ax=figure.axes, label=label, shrink=0.7)
-    figure.suptitle(title + ("" if probability is None else "\nsolid: the boundary; dotted: its 95% band"))
+    figure.suptitle(title + ("" if boundary is None else "\nsolid: the boundary; dotted: its 95% band"))
     return figure
 
 
-def comparison_figure(panels: Mapping[str, tuple[Image, Image]], centre: ArrayLike, title: str) -> Figure:
+def comparison_figure(panels: Mapping[str, tuple[Image, Boundary]], centre: ArrayLike, title: str) -> Figure:
     """Activity images side by side, on the first one's scale, each with a region's outline."""
-    figure = new_figure(1, len(panels), (3.3, 3.7), sharey=True)
+    figure = new_figure(1, len(panels), (3.2, 4.4), sharey=True)
     top = 1.2 * np.max(np.asarray(next(iter(panels.values()))[0].values))
-    for axes, (name, (image, probability)) in zip(figure.axes, panels.items(), strict=True):
+    for axes, (name, (image, boundary)) in zip(figure.axes, panels.items(), strict=True):
         drawn = show_slice(axes, image, centre, limits=(0, top))
-        show_outline(axes, probability, centre)
+        show_outline(axes, boundary, centre)
         axes.set_title(name)
         axes.label_outer()
     figure.colorbar(drawn, ax=figure.axes, label="activity (counts per view)", shrink=0.7)

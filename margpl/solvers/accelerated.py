@@ -13,7 +13,7 @@ from margpl.penalties.quadratic import Penalty, Quadratic
 from margpl.projectors.projector import Projector
 from margpl.solvers import anderson
 from margpl.solvers.convergence import REMEMBERED_MOVES, move_size, remaining_error
-from margpl.solvers.epoch import LEAST_FACTOR, epoch
+from margpl.solvers.epoch import epoch
 from margpl.solvers.likelihood import Likelihood, poisson_likelihood
 from margpl.solvers.result import Reconstruction
 from margpl.solvers.start import START_PASSES, Start, warm_start
@@ -54,13 +54,14 @@ def step(likelihood: Likelihood, penalty: Penalty, start: Start, state: State) -
     metric = jnp.sqrt(divide(start.sensitivity, start.image + start.mean_activity))
     history, mixed = anderson.step(state.history, swept, (swept - image) * metric)
 
-    direction = jnp.maximum(mixed, LEAST_FACTOR * swept) - image
+    direction = jnp.maximum(mixed, swept / 3) - image
     change = likelihood.projector.forward(direction)
     fraction = _best_fraction(likelihood, quadratic, state, direction, change)
     # A failure is first blamed on the extrapolation. Without one, the steps were too long.
     overshot = (fraction < 1) & (state.history.length == 0)
-    # Shorter steps make shorter moves, which must not pass for convergence.
+    # Neither shorter steps nor a failed move may pass for convergence.
     move = move_size(direction, start) * shortfall * FIRST_STEP_SIZE / state.step_size
+    move = jnp.where(fraction == 0, jnp.maximum(move, state.moves[0] / 2), move)
     return State(
         image=image + fraction * direction,
         expected=jnp.maximum(state.expected + fraction * change, likelihood.additive),

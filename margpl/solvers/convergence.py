@@ -29,5 +29,6 @@ def remaining_error(moves: Float[Array, " move"], count: Int[Array, ""]) -> Floa
     age = jnp.arange(len(moves))
     recent = jnp.sum(moves * (age < window))
     earlier = jnp.sum(moves * ((age >= window) & (age < 2 * window)))
+    recent = jnp.maximum(recent, earlier / 8)  # A sudden drop may be luck.
     ratio = jnp.minimum(divide(recent, earlier), 0.95)
     return jnp.where(count >= 4, recent * jnp.maximum(ratio / (1 - ratio), 1), jnp.inf)

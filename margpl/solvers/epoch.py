@@ -10,7 +10,9 @@ from margpl.penalties.quadratic import Quadratic
 from margpl.solvers.likelihood import Likelihood
 
 MOST_INNER_ITERATIONS = 1000
-LEAST_FACTOR = 0.3  # No step takes a voxel to zero, where a ray with counts would have no bound on its pull.
+# A ray with a stray count pulls without bound as its voxels near zero. These keep that far off in an epoch,
+# and never bind near the maximum.
+LEAST_FACTOR, MOST_RATIO_GROWTH = 0.1, 1.5
 
 
 def epoch(
@@ -34,7 +36,7 @@ def epoch(
     rate = divide(step_size, jnp.maximum(strongest, sensitivity))
 
     # EM's steps are in proportion to the voxel. So that one near zero can recover, its neighbours count too.
-    headroom = 0.3 * smoothed(anchor, sensitivity > 0) + divide(jnp.array(1e-3), sensitivity)
+    headroom = 0.25 * smoothed(anchor, sensitivity > 0) + divide(jnp.array(1e-3), sensitivity)
     stiffness = jnp.max(diagonal * anchor * rate)
     inner_iterations = jnp.clip(stiffness**0.6, 1, MOST_INNER_ITERATIONS).astype(int)
     # n iterations of FISTA go about as far as n + n²/8 plain ones.
@@ -47,7 +49,7 @@ def epoch(
         pull = gradient - penalty.gradient(image)
 
         def project(change: Array) -> Array:
-            return jnp.maximum(change, (LEAST_FACTOR - 1) * image)
+            return jnp.maximum(change, LEAST_FACTOR * anchor - image)
 
         def refine(count: int, changes: tuple[Array, Array]) -> tuple[Array, Array]:
             change, ahead = changes
@@ -59,6 +61,7 @@ def epoch(
 
     def update(image: Array, members: Array) -> tuple[Array, None]:
         ratio = likelihood.counts[members] / likelihood.expected(image, members)
+        ratio = jnp.minimum(ratio, MOST_RATIO_GROWTH * anchor_ratio[members])
         correction = projector.adjoint((ratio - anchor_ratio[members]) * (views / len(members)), members)
         return proximal_step(image, anchor_gradient + correction), None
 

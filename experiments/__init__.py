@@ -1,0 +1,1 @@
+"""One script for each figure, table or benchmark. Run them with `python -m experiments`."""

@@ -1,0 +1,64 @@
+"""Regenerate the figures and tables in results/."""
+
+import importlib
+import os
+import platform
+import time
+from pathlib import Path
+from typing import Annotated
+
+import jax
+import typer
+
+from experiments.common import Run
+from margpl.io.outputs import versions, write_json
+
+CLAIMS = ("estimators", "posterior", "plugin", "taylor", "averaged", "jensen", "components")
+OTHERS = ("projector_speed", "sweep_speed", "solver")
+
+
+def processor() -> str:
+    listing = Path("/proc/cpuinfo")
+    lines = listing.read_text().splitlines() if listing.exists() else []
+    return next(
+        (line.partition(":")[2].strip() for line in lines if "model name" in line), platform.machine()
+    )
+
+
+def main(
+    targets: Annotated[
+        list[str] | None,
+        typer.Argument(help=f"Default: the paper's claims ({', '.join(CLAIMS)}). Also: {', '.join(OTHERS)}."),
+    ] = None,
+    out: Annotated[Path | None, typer.Option(help="Default: results, or results-quick.")] = None,
+    quick: Annotated[
+        bool, typer.Option("--quick", help="Tiny versions, which only show that it all runs.")
+    ] = False,
+    seed: int = 1,
+    peer_python: Annotated[
+        Path | None, typer.Option(help="The Python of an environment with the peer.")
+    ] = None,
+) -> None:
+    """Regenerate figures and tables, each with a record of its seed, versions and hardware."""
+    if unknown := set(targets or ()) - {*CLAIMS, *OTHERS}:
+        raise typer.BadParameter(f"There is no target {', '.join(unknown)}.")
+    out = out or Path("results-quick" if quick else "results")
+    out.mkdir(parents=True, exist_ok=True)
+    hardware = {"processor": processor(), "cores": os.cpu_count(), "device": jax.devices()[0].device_kind}
+    for target in targets or CLAIMS:
+        began = time.perf_counter()
+        importlib.import_module(f"experiments.{target}").main(Run(out, quick, seed, peer_python))
+        seconds = round(time.perf_counter() - began)
+        record = {
+            "seed": seed,
+            "quick": quick,
+            "seconds": seconds,
+            "hardware": hardware,
+            "versions": versions(),
+        }
+        write_json(out / f"{target}.json", record)
+        print(f"{target}: {seconds} s", flush=True)
+
+
+if __name__ == "__main__":
+    typer.run(main)

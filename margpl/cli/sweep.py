@@ -1,0 +1,86 @@
+"""`margpl sweep`"""
+
+import contextlib
+import os
+from pathlib import Path
+from typing import Annotated
+
+import jax
+import typer
+
+from margpl.cli import options
+from margpl.cli.runtime import stage
+from margpl.errors import InputError
+from margpl.io.outputs import staged, write_csv
+from margpl.plots.style import save_figure
+from margpl.plots.sweeps import bias_variance_figure, rmse_map_figure
+from margpl.sweeps import table
+from margpl.sweeps.checkpoint import MANIFEST
+from margpl.sweeps.config import read_sweep
+
+FIGURES = {"bias_variance": bias_variance_figure, "rmse_maps": rmse_map_figure}
+RESULT_FILES = (*(f"{name}.{kind}" for name in FIGURES for kind in ("png", "pdf")), "results.csv")
+
+
+def sweep(
+    config: Annotated[
+        Path, typer.Argument(help="A TOML file: methods, beta, mri_noise, counts, realisations…")
+    ],
+    out: options.Out,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Discard an earlier sweep in --out.")
+    ] = False,
+    slurm: Annotated[
+        bool, typer.Option("--slurm", help="Share the work among the tasks of a Slurm step.")
+    ] = False,
+    coordinator: Annotated[
+        str | None,
+        typer.Option(metavar="HOST:PORT", help="Share the work among processes that meet at the first."),
+    ] = None,
+    processes: Annotated[
+        int | None, typer.Option(min=1, help="With --coordinator: how many there are.")
+    ] = None,
+    process_id: Annotated[
+        int | None, typer.Option(min=0, help="With --coordinator: this one, from 0.")
+    ] = None,
+) -> None:
+    """Run a grid of simulations. Run the same command again to resume it."""
+    settings, checkpoint = read_sweep(config), out / "checkpoint"
+    _join(slurm, coordinator, processes, process_id)
+    with contextlib.ExitStack() as stack:
+        if jax.process_index() == 0:
+            # Results beside a checkpoint are that sweep's own, and the checkpoint refuses any other sweep.
+            folder = stack.enter_context(
+                staged(out, RESULT_FILES, overwrite or (checkpoint / MANIFEST).exists())
+            )
+        with stage("Sweeping") as report:
+
+            def progress(done: int, total: int) -> None:
+                if (
+                    overwrite and jax.process_index() == 0
+                ):  # The old checkpoint is gone, so its table goes too.
+                    for name in RESULT_FILES:
+                        (out / name).unlink(missing_ok=True)
+                report(f"{done} of {total} simulated studies")
+
+            rows = table.sweep(settings, checkpoint=checkpoint, overwrite=overwrite, progress=progress)
+        if not rows:
+            return
+        write_csv(folder / "results.csv", rows)
+        for name, draw in FIGURES.items():
+            save_figure(draw(rows), folder / name)
+    unfinished = sum(row["not_converged"] or 0 for row in rows)
+    print(f"Wrote {out}: {len(rows)} rows. Runs that did not converge, which are included: {unfinished}.")
+
+
+def _join(slurm: bool, coordinator: str | None, processes: int | None, process_id: int | None) -> None:
+    if slurm:
+        if "SLURM_STEP_NODELIST" not in os.environ:
+            raise InputError("--slurm works only in a step that srun started.")
+        jax.distributed.initialize(cluster_detection_method="slurm")
+    elif (coordinator, processes, process_id) != (None, None, None):
+        if coordinator is None or processes is None or process_id is None or process_id >= processes:
+            raise InputError(
+                "Give --coordinator HOST:PORT, --processes N and a --process-id below N together."
+            )
+        jax.distributed.initialize(coordinator, processes, process_id, coordinator_bind_address=coordinator)

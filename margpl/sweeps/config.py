@@ -1,0 +1,190 @@
+"""What a sweep varies, as Python objects or as a TOML file."""
+
+import dataclasses
+import difflib
+import itertools
+import math
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+import pydantic
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from margpl.boundary.spline import DEFAULT_KNOTS
+from margpl.errors import InputError
+from margpl.geometry.grid import Grid
+from margpl.io.images import read_image
+from margpl.methods.table import METHODS
+from margpl.mri.posterior import ESTIMATORS
+from margpl.penalties.schemes import SCHEMES
+from margpl.projectors.collimator import Collimator
+from margpl.projectors.spect_geometry import SpectGeometry
+from margpl.simulation.phantoms import PHANTOMS, Phantom
+from margpl.simulation.scene import FINENESS, LOW_ENERGY_COLLIMATOR
+
+T = TypeVar("T")
+DEFAULT_MRI_NOISE = 0.25
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) or getattr(value, "ndim", 0) else [value]
+
+
+def _distinct(values: tuple[T, ...]) -> tuple[T, ...]:
+    if len(set(values)) < len(values):
+        raise ValueError("a value is listed twice")
+    return values
+
+
+def _one_of(*names: str) -> AfterValidator:
+    def check(name: str) -> str:
+        if name.strip().lower() not in names:
+            raise ValueError(f"'{name}' is not one of {', '.join(names)}")
+        return name.strip().lower()
+
+    return AfterValidator(check)
+
+
+Axis = Annotated[tuple[T, ...], Field(min_length=1), BeforeValidator(_listed), AfterValidator(_distinct)]
+NotNegative = Annotated[float, Field(ge=0)]
+Positive = Annotated[float, Field(gt=0)]
+
+
+class _Table(pydantic.BaseModel, frozen=True, allow_inf_nan=False):
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        for key in given if isinstance(given, dict) else ():
+            if key not in cls.model_fields:
+                close = difflib.get_close_matches(key.lower(), cls.model_fields, n=1)
+                hint = (
+                    f"Did you mean '{close[0]}'?" if close else f"The keys are {', '.join(cls.model_fields)}."
+                )
+                raise ValueError(f"there is no key '{key}'. {hint}")
+        return given
+
+
+class ScannerSettings(_Table, frozen=True):
+    """A circular orbit. What is left out follows the phantom."""
+
+    dimensions: Literal[2, 3] | None = None
+    size: Annotated[int, Field(ge=16, le=512)] | None = None
+    views: Annotated[int, Field(ge=1, le=1024)] = 60
+    voxel_mm: Positive = 4.0
+    radius_mm: Positive | None = None
+    psf: tuple[NotNegative, NotNegative] = dataclasses.astuple(LOW_ENERGY_COLLIMATOR)
+
+    @property
+    def collimator(self) -> Collimator:
+        return Collimator(*self.psf)
+
+    def geometry(self, to_cover: Grid | None = None) -> SpectGeometry:
+        if to_cover is None:
+            bins = self.size or (32 if self.dimensions == 3 else 64)
+            rows = bins if self.dimensions == 3 else 1
+        elif self.dimensions not in (None, to_cover.ndim):
+            raise InputError(f"scanner.dimensions is {self.dimensions}, but the phantom is {to_cover.ndim}D.")
+        else:
+            corners = to_cover.corners()
+            voxels = [math.ceil(extent / self.voxel_mm - 1e-3) for extent in corners.max(0) - corners.min(0)]
+            bins, rows = self.size or max(voxels[:2]), (*voxels, 1)[2]
+        radius = self.radius_mm or bins * self.voxel_mm / 2
+        return SpectGeometry.circular(self.views, bins, rows, self.voxel_mm, radius)
+
+
+class PhantomSettings(_Table, frozen=True):
+    """A built-in phantom, with any changes to its `Lesion`; or the files of a `Phantom`."""
+
+    name: Annotated[str, _one_of(*PHANTOMS)] | None = None
+    contrast: Positive | None = None
+    size: Annotated[float, Field(gt=0, le=0.25)] | None = None
+    roughness: Annotated[float, Field(ge=0, le=0.2)] | None = None
+    unevenness: Annotated[float, Field(ge=0, le=1)] | None = None
+    seed: Annotated[int, Field(ge=0)] | None = None
+    activity: Path | None = None
+    mu: Path | None = None
+    region: Path | None = None
+    anatomy: Path | None = None
+
+    @property
+    def files(self) -> dict[str, Path]:
+        return self.model_dump(include=set(Phantom._fields), exclude_none=True)
+
+    @pydantic.model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if self.files and self.files.keys() != self.model_dump(exclude_none=True).keys():
+            raise ValueError("give files, or the settings of a built-in phantom, but not both")
+        if self.files and not {"activity", "mu", "region"} <= self.files.keys():
+            raise ValueError("a phantom from files needs activity, mu and region")
+        return self
+
+    def load(self, scanner: ScannerSettings) -> tuple[Phantom, SpectGeometry]:
+        if self.files:
+            phantom = Phantom(**{name: read_image(path) for name, path in self.files.items()})
+            return phantom, scanner.geometry(phantom.activity.grid)
+        changes = self.model_dump(exclude={"name"}, exclude_none=True)
+        lesion, geometry = dataclasses.replace(PHANTOMS[self.name or "hot"], **changes), scanner.geometry()
+        return lesion.render(geometry.refined(FINENESS).grid()), geometry
+
+
+class Sweep(_Table, frozen=True):
+    """Every combination of the listed values is run `realisations` times. See `Conditions` for the units.
+
+    >>> Sweep(beta=[0.01, 0.1], boundary_sd=1).cells()
+    [{'counts': 100000.0, 'boundary_sd': 1.0}]
+    """
+
+    methods: Axis[Annotated[str, _one_of("ideal", *METHODS)]] = ("ideal", "uniform", "plugin", "averaged")
+    beta: Axis[NotNegative] = (0.003, 0.01, 0.03, 0.1, 0.3, 1.0)
+    counts: Axis[Annotated[float, Field(ge=100, le=1e10)]] = (1e5,)
+    mri_noise: Axis[NotNegative] | None = None
+    boundary_sd: Axis[NotNegative] | None = None
+    registration_sd: Axis[NotNegative] | None = None
+    knots: Axis[Annotated[int, Field(ge=4, le=400)]] | None = None
+    weights: Axis[Annotated[str, _one_of(*SCHEMES)]] | None = None
+    estimator: Annotated[str, _one_of(*ESTIMATORS)] = "spline"
+    realisations: Annotated[int, Field(ge=1)] = 32
+    seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    phantom: Annotated[
+        PhantomSettings, BeforeValidator(lambda given: {"name": given} if isinstance(given, str) else given)
+    ] = PhantomSettings()
+    scanner: ScannerSettings = ScannerSettings()
+
+    def cells(self) -> list[dict[str, float]]:
+        """Each combination of the conditions other than β. With no error of the boundary, it is fitted."""
+        noise = self.mri_noise or (None if self.boundary_sd else (DEFAULT_MRI_NOISE,))
+        axes = {
+            "counts": self.counts,
+            "mri_noise": noise,
+            "boundary_sd": self.boundary_sd,
+            "registration_sd": self.registration_sd,
+        }
+        given = {name: values for name, values in axes.items() if values}
+        return [dict(zip(given, values, strict=True)) for values in itertools.product(*given.values())]
+
+    def settings(self, ndim: int) -> list[dict[str, Any]]:
+        """Each combination of a method, its weight scheme and the number of knots."""
+        combinations = itertools.product(
+            self.methods, self.weights or [None], self.knots or [DEFAULT_KNOTS[ndim]]
+        )
+        return [
+            {"method": method, "weights": weights, "knots": knots} for method, weights, knots in combinations
+        ]
+
+
+def read_sweep(path: str | Path) -> Sweep:
+    """Read a sweep from TOML. The phantom's files are relative to that file."""
+    path = Path(path)
+    try:
+        config = Sweep.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise InputError(f"{path}: this is not valid TOML in UTF-8: {error}.") from error
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(part for part in first["loc"] if isinstance(part, str))
+        problem = first["msg"].removeprefix("Value error, ")
+        found = "" if first["type"] == "value_error" else f", not {first['input']!r}"
+        raise InputError(": ".join(filter(None, [str(path), where, problem + found]))) from error
+    files = {name: path.parent / file for name, file in config.phantom.files.items()}
+    return config.model_copy(update={"phantom": config.phantom.model_copy(update=files)})

@@ -1,0 +1,54 @@
+"""Running one batch on each device, of this process and of any others joined by `jax.distributed`."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from margpl.simulation.scene import Scene
+
+# On a CPU, larger batches than these fall out of the cache and gain nothing.
+CPU_BYTES, CPU_RUNS = 2**28, 50
+ACCELERATOR_RUNS = 1000
+
+
+def batch_size(scene: Scene, variants: int, knots: int, runs: int) -> int:
+    """How many runs a device takes at once. It does not depend on how many devices there are."""
+    grid, window = scene.projector.grid, scene.anatomy_window.grid
+    floats = math.prod(grid.shape) * (60 + 8 * variants + 4 * knots) + 8 * math.prod(
+        scene.projector.data_shape
+    )
+    floats += math.prod(window.shape) * knots * (grid.ndim + 6)
+    memory = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+    budget, most = (memory // 4, ACCELERATOR_RUNS) if memory else (CPU_BYTES, CPU_RUNS)
+    # At least eight batches, where there are enough runs, so that devices can share them and little is lost.
+    size = max(1, min(budget // (4 * floats), most, max(math.ceil(runs / 8), 4)))
+    return math.ceil(runs / math.ceil(runs / size))
+
+
+def on_every_device(function: Callable[[Any, Any], Any], shared: Any) -> Callable[[Any], Any]:
+    """`function(shared, run)` for arrays of runs, which are split evenly between the devices.
+
+    Devices do not talk until the end, so none waits for another's slowest solve on the way.
+    """
+    mesh, whole, split = Mesh(np.array(jax.devices()), ("runs",)), PartitionSpec(), PartitionSpec("runs")
+
+    def place(tree: Any, spec: PartitionSpec) -> Any:
+        def one(array: np.ndarray) -> jax.Array:
+            return jax.make_array_from_callback(array.shape, NamedSharding(mesh, spec), array.__getitem__)
+
+        return jax.tree.map(lambda leaf: one(np.asarray(leaf)), tree)
+
+    batched = jax.vmap(function, in_axes=(None, 0))
+    sharded = jax.shard_map(batched, mesh=mesh, in_specs=(whole, split), out_specs=split, check_vma=False)
+    compiled, everywhere = jax.jit(sharded, out_shardings=NamedSharding(mesh, whole)), place(shared, whole)
+    return lambda runs: jax.tree.map(np.asarray, compiled(everywhere, place(runs, split)))
+
+
+def from_leader(values: np.ndarray) -> np.ndarray:
+    """The first process's values. Only it reads and writes files, so no shared disk is needed."""
+    return values if jax.process_count() == 1 else np.asarray(multihost_utils.broadcast_one_to_all(values))

@@ -1,0 +1,131 @@
+"""A sweep's runs: the experiment function, batch by batch."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from margpl.errors import InputError
+from margpl.penalties.schemes import SCHEMES
+from margpl.simulation.experiment import Conditions, Metrics, Variant, experiment
+from margpl.simulation.phantoms import Phantom
+from margpl.simulation.scene import Scene, spect_scene
+from margpl.sweeps.checkpoint import Batch, Checkpoint, identity
+from margpl.sweeps.config import Sweep
+from margpl.sweeps.devices import batch_size, from_leader, on_every_device
+
+Progress = Callable[[int, int], object]
+
+
+class Runs(NamedTuple):
+    """For each of `settings`, its metrics as arrays [cell, realisation, β]."""
+
+    config: Sweep
+    settings: list[dict[str, Any]]
+    metrics: list[dict[str, np.ndarray]]
+
+
+def run_sweep(
+    config: Sweep,
+    *,
+    phantom: Phantom | None = None,
+    checkpoint: str | Path | None = None,
+    overwrite: bool = False,
+    progress: Progress | None = None,
+) -> Runs | None:
+    """Every run of a sweep. Realisation k has the same random key in every cell.
+
+    Args:
+        phantom: Takes the place of the configuration's.
+        checkpoint: A folder in which to keep finished batches, and from which to resume.
+        overwrite: Discard what that folder holds.
+        progress: Called with the number of runs that are done, and their total.
+
+    Returns:
+        The runs; but None on every process except the first, where there are several.
+    """
+    is_users = phantom is not None or bool(config.phantom.files)
+    if phantom is None:
+        phantom, geometry = config.phantom.load(config.scanner)
+    else:
+        geometry = config.scanner.geometry(phantom.activity.grid)
+    scene = spect_scene(phantom, geometry, config.scanner.collimator)
+    settings, cells = config.settings(scene.outline.ndim), config.cells()
+    variants = [
+        Variant(s["method"], SCHEMES.get(s["weights"]), s["knots"], config.estimator) for s in settings
+    ]
+    total = len(cells) * config.realisations
+
+    size = batch_size(scene, len(variants), max(s["knots"] for s in settings), total)
+    store = None
+    try:
+        if checkpoint is not None and jax.process_index() == 0:
+            sweep = identity(config, phantom if is_users else None)
+            wanted, size = size, 0  # The others learn of a failure from the 0.
+            store = Checkpoint.open(Path(checkpoint), sweep, wanted, overwrite)
+            size = store.batch_size
+    finally:
+        size = int(from_leader(np.array(size)))
+    if not size:
+        raise InputError("The first process could not open the checkpoint: see its message.")
+
+    batches = [store.load(index) if store else None for index in range(math.ceil(total / size))]
+    pending = np.flatnonzero(from_leader(np.array([batch is None for batch in batches])))
+    run_batches = _batch_runner(config, scene, variants, size)
+    for first in range(0, len(pending), jax.device_count()):
+        if progress:
+            progress((len(batches) - len(pending) + first) * size, total)
+        indices = pending[first : first + jax.device_count()]
+        for index, batch in zip(indices, run_batches(indices), strict=True):
+            batches[index] = batch
+            if store:
+                store.save(index, batch)
+    if progress:
+        progress(total, total)
+    if jax.process_index() > 0:
+        return None
+
+    finished = list(filter(None, batches))
+    metrics: list[dict[str, np.ndarray]] = [{} for _ in variants]
+    for key in finished[0]:
+        variant, name = key.split(".", 1)
+        values = np.concatenate([batch[key] for batch in finished])[:total]
+        metrics[int(variant)][name] = values.reshape(len(cells), config.realisations, -1)
+    return Runs(config, settings, metrics)
+
+
+def _batch_runner(
+    config: Sweep, scene: Scene, variants: list[Variant], size: int
+) -> Callable[[np.ndarray], list[Batch]]:
+    cells = config.cells()
+
+    def one_run(
+        shared: tuple[Scene, jax.Array, jax.Array], run: tuple[jax.Array, dict[str, jax.Array]]
+    ) -> list[Metrics]:
+        (scene, beta, seed), (realisation, cell) = shared, run
+        key = jax.random.fold_in(jax.random.key(seed), realisation)
+        return experiment(key, scene, Conditions(beta, **cell), variants)
+
+    run_all = on_every_device(one_run, (scene, np.array(config.beta), np.array(config.seed)))
+
+    def run_batches(indices: np.ndarray) -> list[Batch]:
+        # Spare devices and places repeat a run, so that every call has the same shape and compiles once.
+        runs = (np.resize(indices, jax.device_count())[:, None] * size + np.arange(size)).ravel()
+        cell, realisation = np.divmod(
+            runs.clip(max=len(cells) * config.realisations - 1), config.realisations
+        )
+        results = run_all(
+            (realisation, {name: np.array([cells[c][name] for c in cell]) for name in cells[0]})
+        )
+        flat = {
+            f"{v}.{name}": values for v, metrics in enumerate(results) for name, values in metrics.items()
+        }
+        return [
+            {key: values[i * size : (i + 1) * size] for key, values in flat.items()}
+            for i in range(len(indices))
+        ]
+
+    return run_batches
