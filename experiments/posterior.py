@@ -24,7 +24,7 @@ KNOTS = DEFAULT_KNOTS[2]
 def sample_posterior(
     key: jax.Array, band: Band, mode: mp.MriModel, prior: ShapePrior, draws: int
 ) -> tuple[jax.Array, jax.Array]:
-    """Draws of θ by Hamiltonian Monte Carlo over all of the model's parameters, and the acceptance rate."""
+    """Draws of θ by the No-U-Turn sampler over all of the model's parameters, and the acceptance rate."""
     origin, unravel = ravel_pytree(mode)
     log_pixel = jnp.log(jnp.linalg.norm(band.steps[:, 0]))
     information = joint_expected_information(mode, band).at[:KNOTS, :KNOTS].add(prior.precision)
@@ -36,16 +36,17 @@ def sample_posterior(
         priors = away @ prior.precision @ away + ((model.log_blur - log_pixel) / LOG_BLUR_SD) ** 2
         return mp.log_likelihood(model, band) - priors / 2
 
-    sampler = blackjax.hmc(log_density, 0.3, jnp.ones(len(origin)), num_integration_steps=5)
+    warm_up_key, chain_key = jax.random.split(key)
+    warm_up = blackjax.window_adaptation(blackjax.nuts, log_density, max_num_doublings=6)
+    (first, tuned), _ = warm_up.run(warm_up_key, jnp.zeros_like(origin), draws // 5)
+    sampler = blackjax.nuts(log_density, **tuned | {"max_num_doublings": 6})
 
     def step(state: blackjax.mcmc.hmc.HMCState, key: jax.Array) -> tuple:
         state, info = sampler.step(key, state)
         return state, ((origin + root @ state.position)[:KNOTS], info.acceptance_rate)
 
-    burn_in = draws // 10
-    keys = jax.random.split(key, draws + burn_in)
-    coefficients, acceptance = jax.lax.scan(step, sampler.init(jnp.zeros_like(origin)), keys)[1]
-    return coefficients[burn_in:], acceptance.mean()
+    coefficients, acceptance = jax.lax.scan(step, first, jax.random.split(chain_key, draws))[1]
+    return coefficients, acceptance.mean()
 
 
 def distance_from_normal(scores: np.ndarray) -> float:
@@ -54,7 +55,7 @@ def distance_from_normal(scores: np.ndarray) -> float:
 
 
 def main(run: Run) -> None:
-    scene, draws = run.scene, run.size(2000, 50)
+    scene, draws = run.scene, run.size(1500, 100)
     guess = mp.Spline.through(scene.outline.centre, scene.outline.radius, KNOTS)
     prior, basis = vague_prior(guess), radial_matrix(2 * KNOTS, 2, KNOTS)
     directions = even_directions(2 * KNOTS, 2)
@@ -63,7 +64,7 @@ def main(run: Run) -> None:
     rows = []
     for noise in run.size(NOISES, NOISES[:2]):
         measured = []
-        for key in run.keys(12):
+        for key in run.keys(10):
             image_key, chain_key = jax.random.split(key)
             band = mp.band_around(noisy_image(image_key, scene.anatomy, noise), guess)
             mode = mp.fit_model(band, guess.coefficients, prior)

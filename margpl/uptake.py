@@ -49,7 +49,7 @@ class UptakeGauge(NamedTuple):
 
 def regional_uptake(image: Image, boundary: Boundary) -> Uptake:
     """The uptake inside each of the boundary's regions, which must not overlap."""
-    return uptake_gauge(boundary, image.grid)(image.values)
+    return uptake_gauge(boundary, image.grid)(jnp.asarray(image.values))
 
 
 def uptake_gauge(boundary: Boundary, grid: Grid) -> UptakeGauge:

@@ -1,4 +1,4 @@
-"""Time PyTomography's SPECT projector on the job in a folder. Run by `projector_speed`, in the peer's Python."""
+"""Time PyTomography's projector on the job in a folder. `projector_speed` runs this in the peer's Python."""
 
 import json
 import sys

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import block_diag
-from jaxtyping import Array, Float, ScalarLike
+from jaxtyping import Array, Float
 
 from margpl.boundary.spline import Spline, crossing
 from margpl.geometry.grid import Grid
-from margpl.numerics import matmul, norm, square_root
+from margpl.numerics import Scalar, matmul, norm, square_root
 from margpl.pytrees import pytree
 
 ROTATION_PER_MM = math.radians(0.5)  # A registration good to 2 mm is taken as good to 1°.
@@ -71,9 +71,7 @@ class Boundary:
     def ndim(self) -> int:
         return self.splines[0].ndim
 
-    def with_registration_error(
-        self, shift_sd: ScalarLike, rotation_sd: ScalarLike | None = None
-    ) -> "Boundary":
+    def with_registration_error(self, shift_sd: Scalar, rotation_sd: Scalar | None = None) -> "Boundary":
         """Add a rigid error, with these standard deviations along (mm) and about (radians) each axis.
 
         By default the rotation is half a degree for each mm of shift.

@@ -16,7 +16,7 @@ from margpl.numerics import einsum, norm, normal_cdf
 
 
 class RegionSizes(NamedTuple):
-    """For each region: its volume, with a standard deviation, and the RMS standard deviation of its radius."""
+    """Each region's volume, with a standard deviation, and the RMS standard deviation of its radius."""
 
     volume_ml: Float[Array, " region"]
     volume_sd_ml: Float[Array, " region"]

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, ScalarLike
+from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
 from margpl.errors import InputError
-from margpl.numerics import matmul, norm, normal_cdf
+from margpl.numerics import Scalar, matmul, norm, normal_cdf
 from margpl.pytrees import pytree
 
 DEFAULT_KNOTS = {2: 12, 3: 42}
@@ -115,7 +115,7 @@ def crossing(rays: Rays, coefficients: Float[Array, " knot"]) -> Crossing:
     return Crossing((radius - rays.lengths) * cosine, normal, cosine, bending * cosine / safe_radius)
 
 
-def occupancy(where: Crossing, steps: Float[Array | np.ndarray, "dim dim"], blur: ScalarLike = 0.0) -> Array:
+def occupancy(where: Crossing, steps: Float[Array | np.ndarray, "dim dim"], blur: Scalar = 0.0) -> Array:
     """The share of each voxel that is inside, after a Gaussian blur with standard deviation `blur` mm.
 
     A blurred edge that curves appears to retreat by half its variance times the curvature.

@@ -26,9 +26,9 @@ class Window:
     start: tuple[int, ...]
     grid: Grid
 
-    def cut(self, values: Float[Array, "*batch_and_whole"]) -> Float[Array, "..."]:
+    def cut(self, values: Float[Array | np.ndarray, "*batch_and_whole"]) -> Float[Array, "..."]:
         box = (slice(first, first + size) for first, size in zip(self.start, self.grid.shape, strict=True))
-        return values[..., *box]
+        return jnp.asarray(values)[..., *box]
 
     def embed(self, values: Float[Array, "batch *window"], outside: float) -> Float[Array, "batch *whole"]:
         after = np.array(self.whole.shape) - self.grid.shape - self.start
@@ -38,7 +38,7 @@ class Window:
 
 
 def window_around(boundary: Boundary, grid: Grid, margin: float) -> Window:
-    """Holds all voxels within `margin` mm of anywhere that the regions may be. Under `jit`, the whole grid."""
+    """The voxels within `margin` mm of anywhere that the regions may be. Under `jit`, all voxels."""
     if boundary.ndim != grid.ndim:
         raise InputError(f"The boundary is {boundary.ndim}D, but the grid is {grid.ndim}D.")
     if margin == math.inf or not is_concrete(boundary):

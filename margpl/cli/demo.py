@@ -13,6 +13,7 @@ from margpl.plots.style import save_figure
 from margpl.simulation.demo import METHODS, SETTINGS, run_demo
 from margpl.simulation.experiment import Truth, standard_metrics
 
+SUMMARY = "uptake error {uptake_error:+.1%}\nimage error {image_error:.0%}"
 TITLE = (
     "One scan of {counts:,.0f} counts. MRI noise {mri_noise:.0%} of the contrast, "
     "registration error {registration_sd_mm:g} mm. Dotted: the boundary's 95% band."
@@ -30,7 +31,7 @@ def demo(out: options.Out = Path("margpl-demo"), overwrite: options.Overwrite = 
         errors = {name: standard_metrics(found, truth) for name, found in estimates.items()}
         panels = {"truth": (Image(truth.activity, grid), Boundary.exact(scene.outline))}
         for name, label in METHODS.items():
-            summary = "uptake error {uptake_error:+.1%}\nimage error {image_error:.0%}".format(**errors[name])
+            summary = SUMMARY.format_map(errors[name])
             print(f"{label:>20}:", ", ".join(summary.splitlines()))
             panels[f"{label}\n{summary}"] = (Image(estimates[name].reconstruction.image, grid), boundary)
         figure = comparison_figure(panels, scene.outline.centre, TITLE.format(**SETTINGS))

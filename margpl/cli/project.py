@@ -46,7 +46,7 @@ def project(
             counts = projector.forward(per_voxel * resample(activity, projector.grid)) + extra
         if not np.isclose(per_voxel, 1, rtol=1e-3):
             console.print(
-                f"The image has {per_voxel:.4g} voxels to one of the detector's size, and each counts in full."
+                f"The image has {per_voxel:.4g} voxels to a detector-sized one. Each counts in full."
             )
         write_projections(folder / out.name, Scan(counts, geometry))
     print(f"Wrote {out}")

@@ -49,7 +49,8 @@ def reconstruct(
         str | None,
         typer.Option(
             metavar="NAME",
-            help=f"One of {', '.join(METHODS)}. Default: {default_method(True)} with a region, else {default_method(False)}.",
+            help=f"One of {', '.join(METHODS)}. "
+            f"Default: {default_method(True)} with a region, else {default_method(False)}.",
         ),
     ] = None,
     beta: Annotated[

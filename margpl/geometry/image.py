@@ -19,7 +19,7 @@ from margpl.pytrees import pytree, static
 class Image:
     """An array and the grid that places it in the world."""
 
-    values: Float[Array, "*grid"]
+    values: Float[Array | np.ndarray, "*grid"]
     grid: Grid = static()
 
 
@@ -59,7 +59,7 @@ def _mean_of_samples(image: Image, grid: Grid) -> Float[Array, "*grid"]:
     return jax.lax.scan(add, jnp.zeros(grid.shape), jnp.asarray(offsets @ grid.steps.T))[0] / len(offsets)
 
 
-def coarsen(values: Float[Array, "*batch_and_fine"], factor: int, ndim: int) -> Float[Array, "..."]:
+def coarsen(values: Float[np.ndarray, "..."], factor: int, ndim: int) -> Float[np.ndarray, "..."]:
     """The mean over blocks of `factor` along each of the last `ndim` axes: the way back from `refined`."""
     batch = values.shape[: values.ndim - ndim]
     blocks = [n for size in values.shape[len(batch) :] for n in (size // factor, factor)]

@@ -25,7 +25,8 @@ def neighbour_offsets(ndim: int, diagonals: bool = False) -> tuple[Offset, ...]:
 def at_offset(values: Shaped[Array, "*grid"], offset: Offset) -> Shaped[Array, "*grid"]:
     """values[i + offset] at each voxel i, and zero where that is off the grid. Further axes come last."""
     edges = [(-step, step, 0) for step in offset] + [(0, 0, 0)] * (values.ndim - len(offset))
-    return jax.lax.pad(values, jnp.zeros((), values.dtype), edges)
+    values = jnp.asarray(values)
+    return jax.lax.pad(values, jnp.zeros_like(values, shape=()), edges)
 
 
 def opposite(offset: Offset) -> Offset:

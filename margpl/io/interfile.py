@@ -81,7 +81,7 @@ def _angles(header: Header, views: int) -> tuple[float, ...]:
     def is_round(step: float) -> bool:
         return abs(step * 16 - round(step * 16)) < 1e-6
 
-    # The extent usually leaves the end out. It includes it (270° in 91 views) if only that gives a round step.
+    # The extent usually leaves the end out. It is in (270° in 91 views) if only that gives a round step.
     includes_end = views > 1 and is_round(extent / (views - 1)) and not is_round(extent / views)
     step = extent / (views - 1 if includes_end and extent != 360 else views)
     return tuple(np.radians(header.number("start angle") - 180 + direction * step * np.arange(views)))
@@ -169,6 +169,4 @@ def write_interfile_image(path: Path, image: Image) -> None:
         keys[f"!matrix size [{axis + 1}]"] = values.shape[axis]
         keys[f"scaling factor (mm/pixel) [{axis + 1}]"] = abs(spacing[axis])
         keys[f"first pixel offset (mm) [{axis + 1}]"] = first[axis]
-    write_interfile(
-        path, path.with_suffix(".v"), keys, np.flip(values, np.flatnonzero(spacing < 0).tolist()).T
-    )
+    write_interfile(path, path.with_suffix(".v"), keys, np.flip(values, tuple(np.flatnonzero(spacing < 0))).T)

@@ -23,6 +23,15 @@ def _plain(text: str) -> str:
     return re.sub(r"[\s_!]", "", text.lower())
 
 
+def _as_numbers(text: str) -> tuple[float, ...]:
+    # Fortran may leave the E out of an exponent: +2.000000+00.
+    words = re.sub(r"(?<=[\d.])(?=[+-]\d)", "e", text).strip("{} ").replace(",", " ").split()
+    try:
+        return tuple(map(float, words))
+    except ValueError:
+        return ()
+
+
 @dataclasses.dataclass(frozen=True)
 class Header:
     """A header's values by key. A key may come several times."""
@@ -40,7 +49,7 @@ class Header:
         values = self.entries.get(_plain(key), [] if default is None else [default])
         if not values:
             raise self.error(f"the header has no '{key}'.")
-        if len(set(map(_plain, values))) > 1:
+        if len({_as_numbers(value) or _plain(value) for value in values}) > 1:
             raise self.error(
                 f"'{key}' has several values ({', '.join(values)}). "
                 "Export one energy window, with the heads merged into one orbit."
@@ -57,12 +66,7 @@ class Header:
     def numbers(self, key: str, default: float | None = None) -> list[float]:
         """A value, or a list of them with or without braces."""
         text = self.text(key, None if default is None else str(default))
-        # Fortran may leave the E out of an exponent: +2.000000+00.
-        words = re.sub(r"(?<=[\d.])(?=[+-]\d)", "e", text).strip("{} ").replace(",", " ").split()
-        try:
-            values = [float(word) for word in words]
-        except ValueError:
-            values = []
+        values = list(_as_numbers(text))
         if not values or not np.isfinite(values).all():
             raise self.error(f"'{key}' must be a number, not '{text}'.")
         return values

@@ -5,12 +5,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float, ScalarLike
+from jaxtyping import Array, Float
 
 from margpl.boundary.level_set import Boundary
 from margpl.errors import InputError
 from margpl.geometry.grid import Grid
 from margpl.methods.problem import Diagnostics, Estimate, Options, Problem
+from margpl.numerics import Scalar
 from margpl.penalties.averages import average_weights, plugin_weights
 from margpl.penalties.marginal import Marginal, marginal_penalty
 from margpl.penalties.quadratic import Quadratic, Weights, uniform_weights
@@ -143,7 +144,7 @@ def estimate(
     problem: Problem,
     boundary: Boundary | None = None,
     method: str | None = None,
-    beta: ScalarLike | None = None,
+    beta: Scalar | None = None,
     options: Options = DEFAULT_OPTIONS,
 ) -> Estimate:
     """Reconstruct by a named method, and measure the regions' uptake. `beta` is the relative β."""

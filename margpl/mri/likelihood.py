@@ -47,7 +47,7 @@ def _voxel_size(steps: Float[Array, "dim dim"]) -> Float[Array, ""]:
 
 
 def band_around(image: Image, spline: Spline) -> Band:
-    """The voxels within 5 to 8 voxels of the spline. Farther ones say nothing of θ, and may be other tissue."""
+    """The voxels within 5 to 8 of the spline. Farther ones say nothing of θ, and may be other tissue."""
     grid, values = image.grid, jnp.asarray(image.values, float)
     if not is_concrete(image, spline):
         return _band(

@@ -2,9 +2,10 @@
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, ScalarLike
+from jaxtyping import Array, Float
 
 from margpl.geometry.image import Image, interpolate
+from margpl.numerics import Scalar
 
 
 def polar_samples(
@@ -18,7 +19,7 @@ def polar_samples(
 
 
 def angular_smoothing(
-    directions: Float[np.ndarray, "direction dim"], angle: ScalarLike
+    directions: Float[np.ndarray, "direction dim"], angle: Scalar
 ) -> Float[Array, "direction direction"]:
     """The matrix that averages over directions within about `angle` radians."""
     kernel = jnp.exp(jnp.asarray(directions @ directions.T - 1) / angle**2)
@@ -26,7 +27,7 @@ def angular_smoothing(
     return kernel / kernel.sum(axis=1, keepdims=True)
 
 
-def step_filter(positions: Float[np.ndarray, " sample"], width: ScalarLike) -> Float[Array, "sample sample"]:
+def step_filter(positions: Float[np.ndarray, " sample"], width: Scalar) -> Float[Array, "sample sample"]:
     """The derivative of a Gaussian, scaled so that a profile times it is the height of a falling step."""
     ahead = jnp.asarray(positions[:, None] - positions) / width
     kernel = jnp.where(jnp.abs(ahead) < 5, jnp.abs(ahead) * jnp.exp(-0.5 * ahead**2), 0)

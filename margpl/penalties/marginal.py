@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, ScalarLike
+from jaxtyping import Array, Bool, Float
 
 from margpl.boundary.level_set import Boundary
 from margpl.geometry.grid import Grid
 from margpl.geometry.neighbours import closeness
+from margpl.numerics import Scalar
 from margpl.penalties.averages import normal_nodes
 from margpl.penalties.pairs import DRAWS_AT_ONCE, Pairs
 from margpl.penalties.quadratic import Quadratic, Weights, squared_differences, uniform_weights
@@ -38,7 +39,7 @@ class Marginal:
     pairs: Pairs
     nodes: Float[Array, "sample z"]
     uniform: Weights
-    beta: ScalarLike
+    beta: Scalar
 
     def _savings(self, image: Float[Array, "*grid"], uniform: Weights) -> Float[Array, " sample"]:
         """What each boundary takes off the uniform penalty. Unlike βR itself, this is small and precise."""
@@ -71,7 +72,7 @@ class Marginal:
 def marginal_penalty(
     boundary: Boundary,
     grid: Grid,
-    beta: ScalarLike,
+    beta: Scalar,
     scheme: Scheme = BINARY,
     *,
     samples: int = 256,

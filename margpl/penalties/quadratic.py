@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from typing import Protocol
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, ScalarLike
+from jaxtyping import Array, Bool, Float
 
 from margpl.geometry.grid import Grid
 from margpl.geometry.neighbours import Offset, at_offset, closeness, neighbour_offsets, opposite
+from margpl.numerics import Scalar
 from margpl.pytrees import pytree, static
 
 
@@ -49,7 +50,7 @@ class Quadratic:
     """
 
     weights: Weights
-    beta: ScalarLike
+    beta: Scalar
 
     def value(self, image: Float[Array, "*grid"]) -> Float[Array, ""]:
         return self.beta * jnp.sum(self.weights.values * squared_differences(image, self.weights.offsets))
@@ -64,7 +65,7 @@ class Quadratic:
 
     def diagonal(self) -> Float[Array, "*grid"]:
         """The diagonal of the Hessian."""
-        return 2 * self.beta * sum(w + at_offset(w, opposite(offset)) for offset, w in self.weights)
+        return 2 * self.beta * jnp.stack([w + at_offset(w, opposite(o)) for o, w in self.weights]).sum(axis=0)
 
     def majorizer(self, image: Float[Array, "*grid"], field: Bool[Array, "*grid"]) -> "Quadratic":
         return dataclasses.replace(self, weights=self.weights.within(field))

@@ -48,7 +48,7 @@ def show_slice(
 
 @jax.jit
 def _distance_and_sd(boundary: Boundary, points: np.ndarray) -> tuple[jax.Array, jax.Array]:
-    level_set = boundary.at(points)
+    level_set = boundary.at(jax.numpy.asarray(points))
     return level_set.mean, level_set.sd
 
 

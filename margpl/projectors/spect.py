@@ -123,8 +123,10 @@ def spect_projector(
     widths, shares = gaussian_mixture(sigmas, min(pixel, geometry.row_size), blur_tolerance)
 
     angles, lattice = jnp.asarray(geometry.angles), (depths, geometry.bins)
+    to_lattice, from_lattice = _rotations(angles, field, lattice)
     return SpectProjector(
-        *_rotations(angles, field, lattice),
+        to_lattice,
+        from_lattice,
         transmission=jnp.ones((len(angles), 1, 1)) if mu is None else _transmission(mu, geometry, lattice),
         plane_shares=jnp.asarray(shares),
         bin_blur=blur_matrices(widths / pixel, geometry.bins),

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray, ScalarLike
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from margpl.boundary.level_set import Boundary
 from margpl.boundary.spline import DEFAULT_KNOTS, Spline
@@ -16,6 +16,7 @@ from margpl.geometry.image import Image
 from margpl.methods.problem import Estimate, Options, Problem
 from margpl.methods.table import Method, Prepared, method_named
 from margpl.mri.posterior import fit_boundary
+from margpl.numerics import Scalar
 from margpl.penalties.schemes import Scheme
 from margpl.simulation.noise import misregistered, noisy_counts, noisy_image, with_shape_error
 from margpl.simulation.scene import Scene
@@ -35,10 +36,10 @@ class Conditions(NamedTuple):
     """
 
     beta: Float[Array, " beta"]
-    counts: ScalarLike = 1e5
-    mri_noise: ScalarLike | None = None
-    boundary_sd: ScalarLike | None = None
-    registration_sd: ScalarLike | None = None
+    counts: Scalar = 1e5
+    mri_noise: Scalar | None = None
+    boundary_sd: Scalar | None = None
+    registration_sd: Scalar | None = None
 
 
 @dataclasses.dataclass(frozen=True)

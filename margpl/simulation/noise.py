@@ -4,24 +4,24 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.spatial.transform import Rotation
-from jaxtyping import Array, Float, PRNGKeyArray, ScalarLike
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from margpl.boundary.level_set import ROTATION_PER_MM, Boundary
 from margpl.boundary.spline import DENSE_DIRECTIONS, Spline, radial_matrix
 from margpl.geometry.image import Image
-from margpl.numerics import matmul
+from margpl.numerics import Scalar, matmul
 
 
 def noisy_counts(key: PRNGKeyArray, expected: Float[Array, "view *bins"]) -> Float[Array, "view *bins"]:
     return jax.random.poisson(key, expected).astype(float)
 
 
-def noisy_image(key: PRNGKeyArray, image: Image, sd: ScalarLike) -> Image:
+def noisy_image(key: PRNGKeyArray, image: Image, sd: Scalar) -> Image:
     return Image(image.values + sd * jax.random.normal(key, image.grid.shape), image.grid)
 
 
-def with_shape_error(key: PRNGKeyArray, boundary: Boundary, radial_sd: ScalarLike) -> Boundary:
-    """Add independent errors to one region's coefficients, with this RMS radial effect in mm, and own to them."""
+def with_shape_error(key: PRNGKeyArray, boundary: Boundary, radial_sd: Scalar) -> Boundary:
+    """Draw independent errors in one region's coefficients, of this radial RMS, and allow for them."""
     (spline,) = boundary.splines
     basis = radial_matrix(DENSE_DIRECTIONS[spline.ndim], spline.ndim, spline.knots)
     sd = radial_sd / np.sqrt(np.mean(np.sum(basis**2, axis=1)))
@@ -30,8 +30,8 @@ def with_shape_error(key: PRNGKeyArray, boundary: Boundary, radial_sd: ScalarLik
     return Boundary((moved,), jnp.concatenate([boundary.factor, columns], axis=1))
 
 
-def misregistered(key: PRNGKeyArray, boundary: Boundary, shift_sd: ScalarLike) -> Boundary:
-    """Move one region by a rigid error of the size that `with_registration_error` describes, and own to it."""
+def misregistered(key: PRNGKeyArray, boundary: Boundary, shift_sd: Scalar) -> Boundary:
+    """Draw a rigid error for one region, as `with_registration_error` describes it, and allow for it."""
     (spline,) = boundary.splines
     shift, turn = shift_sd * jax.random.normal(key, (2, 3))
     turn = ROTATION_PER_MM * turn * (jnp.arange(3) >= (2 if spline.ndim == 2 else 0))

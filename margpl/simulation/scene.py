@@ -2,13 +2,12 @@
 
 import math
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 from scipy import ndimage
 
-from margpl.boundary.spline import Spline, dense_directions, least_squares_matrix
+from margpl.boundary.spline import Spline, dense_directions
 from margpl.boundary.window import Window
 from margpl.errors import InputError
 from margpl.geometry.image import Image, coarsen, resample
@@ -88,18 +87,17 @@ def spect_scene(
     activity = activity / projections.sum()
 
     small = tabulate and ndim == 2 and width**2 * math.prod(geometry.data_shape) <= LARGEST_MATRIX
-    scene = Scene(
+    return Scene(
         projector=as_matrix(coarse) if small else coarse,
-        projections=projections / projections.sum(),
-        activity=coarsen(activity, FINENESS, ndim),
-        true_mean=np.sum(activity * region) / region.sum(),
+        projections=jnp.asarray(projections / projections.sum()),
+        activity=jnp.asarray(coarsen(activity, FINENESS, ndim)),
+        true_mean=jnp.asarray(np.sum(activity * region) / region.sum()),
         outline=_outline(Image(region, fine.grid)),
         anatomy=Image(
             ndimage.gaussian_filter(anatomy / _edge_contrast(anatomy, region), MRI_BLUR_VOXELS), fine.grid
         ),
         anatomy_window=_around(Image(region, fine.grid)),
     )
-    return jax.tree.map(lambda leaf: jnp.asarray(leaf, float) if leaf.dtype.kind == "f" else leaf, scene)
 
 
 def _outline(region: Image) -> Spline:
@@ -114,7 +112,7 @@ def _outline(region: Image) -> Spline:
     radii = step * shares.sum(axis=0)
     if np.sum(shares * (lengths[:, None] < radii)) < 0.85 * shares.sum():
         raise InputError("A phantom's region must be one star-shaped piece, several voxels across.")
-    return Spline(centre, least_squares_matrix(len(directions), grid.ndim, TRUE_KNOTS[grid.ndim]) @ radii)
+    return Spline.through(centre, lambda _: radii, TRUE_KNOTS[grid.ndim])
 
 
 def _edge_contrast(anatomy: np.ndarray, region: np.ndarray) -> float:

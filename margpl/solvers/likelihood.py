@@ -56,7 +56,7 @@ class Likelihood:
     def gain(
         self, expected: Float[Array, "view *bins"], change: Float[Array, "view *bins"]
     ) -> Float[Array, ""]:
-        """How much ln f(Y|λ) rises when the expected counts change. Unlike its value, this survives float32."""
+        """The rise in ln f(Y|λ) when the expected counts change. Unlike its value, this survives float32."""
         relative = jnp.maximum(change / expected, -1 + 1e-7)
         return jnp.sum(self.counts * jnp.log1p(relative) - change)
 

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, ScalarLike
+from jaxtyping import Array, Bool, Float
 from numpy.typing import ArrayLike
 
 from margpl.geometry.neighbours import smoothed
-from margpl.numerics import divide
+from margpl.numerics import Scalar, divide
 from margpl.projectors.projector import Projector
 from margpl.solvers.em import flat_image, osem_pass
 from margpl.solvers.likelihood import Likelihood, poisson_likelihood
@@ -34,7 +34,7 @@ class Start(NamedTuple):
     mean_sensitivity: Float[Array, ""]
     background: Float[Array, ""]
 
-    def absolute_beta(self, relative_beta: ScalarLike) -> Float[Array, ""]:
+    def absolute_beta(self, relative_beta: Scalar) -> Float[Array, ""]:
         """The paper's β for a unit-free relative β = β λ̄ / s̄."""
         return relative_beta * divide(self.mean_sensitivity, self.mean_activity)
 

@@ -8,6 +8,7 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
+import numpy as np
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field
 
@@ -28,7 +29,13 @@ DEFAULT_MRI_NOISE = 0.25
 
 
 def _listed(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) or getattr(value, "ndim", 0) else [value]
+    return value if isinstance(value, list | tuple) or np.ndim(value) else [value]
+
+
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("a number is needed, not true or false")
+    return value
 
 
 def _distinct(values: tuple[T, ...]) -> tuple[T, ...]:
@@ -47,8 +54,9 @@ def _one_of(*names: str) -> AfterValidator:
 
 
 Axis = Annotated[tuple[T, ...], Field(min_length=1), BeforeValidator(_listed), AfterValidator(_distinct)]
-NotNegative = Annotated[float, Field(ge=0)]
-Positive = Annotated[float, Field(gt=0)]
+Number = Annotated[float, BeforeValidator(_not_boolean)]
+NotNegative = Annotated[Number, Field(ge=0)]
+Positive = Annotated[Number, Field(gt=0)]
 
 
 class _Table(pydantic.BaseModel, frozen=True, allow_inf_nan=False):

@@ -73,10 +73,10 @@ def sweep(
     overwrite: bool = False,
     progress: Progress | None = None,
 ) -> list[Row]:
-    """Run a sweep, and return a row for each cell: ready for `pandas.DataFrame`. See `run_sweep` for the rest.
+    """Run a sweep, and return a row for each cell: ready for `pandas.DataFrame`.
 
     `bias`, `sd` and `rmse` are those of the region's mean, as fractions of the truth. Processes other than
-    the first get no rows.
+    the first get no rows. The arguments are those of `run_sweep`.
     """
     runs = run_sweep(config, phantom=phantom, checkpoint=checkpoint, overwrite=overwrite, progress=progress)
     return [] if runs is None else tabulate(runs)

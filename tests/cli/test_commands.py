@@ -1,0 +1,151 @@
+import csv
+import json
+
+import nibabel
+import numpy as np
+import pytest
+
+import margpl as mp
+from margpl.methods.table import METHODS
+from tests.support import ellipsoid, world_points
+
+CENTRE, LESION, RADIUS = np.array([30.0, -40, 100]), np.array([42.0, -32, 106]), 15.0
+PSF = ("--psf", "0.02,1.5")
+
+
+def write_study(folder, ndim):
+    """Interfile projections of a lesion of 40 in a body of 10, and a NIfTI anatomy in another orientation."""
+    geometry = mp.SpectGeometry.circular(24, 24, 16 if ndim == 3 else 1, 5.0, 80.0)
+    grid = mp.Grid.centred(geometry.grid().shape, 5.0, CENTRE, geometry.axes)
+    body = ellipsoid(grid, CENTRE[:ndim], np.array([52.0, 46, 60])[:ndim])
+    mp.write_image(folder / "mu.hv", mp.Image(0.15 * body, grid))
+    mp.write_image(
+        folder / "true.nii", mp.Image(10 * body + 30 * ellipsoid(grid, LESION[:ndim], RADIUS), grid)
+    )
+    projector = mp.spect_projector(
+        geometry, mu=mp.Image(0.15 * body, grid), collimator=mp.Collimator(0.02, 1.5)
+    )
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(projector.forward(mp.read_image(folder / "true.nii").values))
+    mp.write_projections(folder / "scan.hs", mp.Scan(counts, geometry))
+    fine = mp.Grid.centred(
+        (36, 32, 30)[:ndim], (2, 2, 2 if ndim == 3 else 5), LESION + 3, np.eye(3)[:, [1, 0, 2]]
+    )
+    anatomy = ellipsoid(fine, LESION[:ndim], RADIUS, blur=1.5) + 0.1 * rng.normal(size=fine.shape)
+    mp.write_image(folder / "mri.nii.gz", mp.Image(anatomy, fine))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    return write_study(tmp_path_factory.mktemp("a study"), 3)
+
+
+def reconstruction(study, out, *extra, anatomy="mri.nii.gz", seed="42,-32,106"):
+    region = ("--anatomy", study / anatomy, "--seed", seed)
+    return ("reconstruct", study / "scan.hs", "--mu", study / "mu.hv", *PSF, *region, "--out", out, *extra)
+
+
+def uptake(out):
+    with (out / "uptake.csv").open() as file:
+        return [{key: float(value or "nan") for key, value in row.items()} for row in csv.DictReader(file)]
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_finds_the_lesion_in_3d(margpl, study, tmp_path, method):
+    beta = ("--beta", 0.01) if METHODS[method].has_beta else ()
+    assert (
+        margpl(*reconstruction(study, tmp_path, "--method", method, "--registration-sd", 0.5, *beta)) is None
+    )
+    run, (region,) = json.loads((tmp_path / "run.json").read_text()), uptake(tmp_path)
+    assert (run["method"], run["converged"]) == (method, method != "osem")
+    assert region["mean"] == pytest.approx(40, rel=0.1)
+    assert region["volume_ml"] == pytest.approx(4 / 3 * np.pi * RADIUS**3 / 1000, rel=0.02)
+    image = mp.read_image(tmp_path / "activity.nii.gz")
+    hot = world_points(image.grid)[np.asarray(image.values) > 25]
+    np.testing.assert_allclose(np.median(hot, axis=0), LESION, atol=2.6)
+
+
+def test_a_single_slice_is_a_2d_study(margpl, tmp_path):
+    assert margpl(*reconstruction(write_study(tmp_path, 2), tmp_path / "out")) is None
+    (region,) = uptake(tmp_path / "out")
+    assert region["volume_ml"] == pytest.approx(np.pi * RADIUS**2 * 5 / 1000, rel=0.03)
+    assert region["mean"] == pytest.approx(40, rel=0.15)
+
+
+def test_a_run_that_is_cut_short_is_not_called_converged(margpl, study, tmp_path, capsys):
+    assert margpl(*reconstruction(study, tmp_path, "--iterations", 1)) is None
+    assert json.loads((tmp_path / "run.json").read_text())["converged"] is False
+    assert "NOT CONVERGED" in capsys.readouterr().out
+
+
+def test_boundary_writes_on_the_anatomys_grid(margpl, study, tmp_path):
+    assert margpl("boundary", study / "mri.nii.gz", "--seed-voxel", "16,14,13", "--out", tmp_path) is None
+    probability, summary = (
+        nibabel.load(tmp_path / "probability.nii.gz"),
+        json.loads((tmp_path / "boundary.json").read_text()),
+    )
+    grid = mp.read_image(study / "mri.nii.gz").grid
+    np.testing.assert_allclose(probability.affine, grid.affine)
+    assert (
+        np.mean(
+            (probability.get_fdata() > 0.5) != (np.linalg.norm(world_points(grid) - LESION, axis=-1) < RADIUS)
+        )
+        < 0.002
+    )
+    assert abs(summary["volume_ml"] - 4 / 3 * np.pi * RADIUS**3 / 1000) < 4 * summary["volume_sd_ml"] < 0.3
+    assert 0.02 < summary["radial_sd_mm"] < 0.2
+
+
+def test_project_adds_the_additive_term_and_keeps_counts_outside_the_orbit(margpl, study, tmp_path):
+    grid = mp.Grid.centred((80, 80, 4), 2.5)
+    mp.write_image(tmp_path / "point.nii", mp.Image(np.pad([[[3.0]]], ((76, 3), (40, 39), (2, 1))), grid))
+    physics = ("--no-attenuation", "--psf", "0,0", "--additive", study / "scan.hs")
+    assert (
+        margpl(
+            "project",
+            tmp_path / "point.nii",
+            "--like",
+            study / "scan.hs",
+            *physics,
+            "--out",
+            tmp_path / "p.hs",
+        )
+        is None
+    )
+    added = mp.read_projections(tmp_path / "p.hs").counts - mp.read_projections(study / "scan.hs").counts
+    np.testing.assert_allclose(added.sum(axis=(1, 2))[::6], [0, 3, 0, 3], atol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"seed": "500,0,0"}, "outside the image"),
+        ({"seed": "1,2"}, "needs 3 numbers"),
+        ({"anatomy": "flat.nii"}, "no closed edge"),
+        ({"anatomy": "far.nii"}, "do not overlap"),
+        ({"anatomy": "absent.nii"}, "no such file"),
+    ],
+)
+def test_bad_input_names_its_cause_and_leaves_no_output(margpl, study, tmp_path, change, message):
+    mri = mp.read_image(study / "mri.nii.gz")
+    mp.write_image(
+        study / "flat.nii", mp.Image(np.random.default_rng(0).normal(size=mri.grid.shape), mri.grid)
+    )
+    mp.write_image(study / "far.nii", mp.Image(mri.values, mri.grid.window((0, 0, 400), mri.grid.shape)))
+    assert message in margpl(*reconstruction(study, tmp_path / "out", **change))
+    assert not (tmp_path / "out").exists()
+
+
+def test_attenuation_is_never_left_out_silently(margpl, study, tmp_path):
+    assert "--no-attenuation" in margpl("reconstruct", study / "scan.hs", *PSF, "--out", tmp_path)
+    assert margpl("reconstruct", study / "scan.hs", "--no-attenuation", "--out", tmp_path) == 2
+
+
+def test_the_demo_may_replace_only_a_demo(margpl, tmp_path, capsys):
+    assert margpl("demo", "--out", tmp_path) is None and margpl("demo", "--out", tmp_path) is None
+    errors = json.loads((tmp_path / "run.json").read_text())["errors"]
+    assert all(abs(method["uptake_error"]) < 0.2 and method["converged"] for method in errors.values())
+    assert "plug-in: uptake error" in capsys.readouterr().out and (tmp_path / "activity.png").exists()
+    (tmp_path / "run.json").write_text("{}")
+    assert "--overwrite" in margpl("demo", "--out", tmp_path)

@@ -1,0 +1,83 @@
+import json
+
+import numpy as np
+import pytest
+from scipy import ndimage
+
+import margpl as mp
+from tests.support import relative_error
+
+PSF = ("--psf", "0.0163,1.466")
+
+
+@pytest.mark.parametrize("name", ["pytomography", "stir", "stir_noncircular"])
+def test_project_matches_the_peers(margpl, data, tmp_path, name):
+    folder, out = data / "peer-spect", tmp_path / "out.hs"
+    assert (
+        margpl(
+            "project",
+            folder / "activity.hv",
+            "--like",
+            folder / f"{name}.hs",
+            "--mu",
+            folder / "mu.hv",
+            *PSF,
+            "--out",
+            out,
+        )
+        is None
+    )
+    assert (
+        relative_error(np.fromfile(out.with_suffix(".s"), "<f4"), np.fromfile(folder / f"{name}.s", "<f4"))
+        < 0.015
+    )
+
+
+def test_the_papers_method_on_the_lesion_study(margpl, data, tmp_path):
+    folder = data / "lesion-study"
+    region = ("--anatomy", folder / "mri.hv", "--seed-voxel", "77,54,34", "--method", "averaged")
+    assert (
+        margpl(
+            "reconstruct",
+            folder / "projections.hs",
+            "--mu",
+            folder / "mu.hv",
+            *PSF,
+            *region,
+            "--out",
+            tmp_path,
+        )
+        is None
+    )
+    uptake = np.genfromtxt(tmp_path / "uptake.csv", delimiter=",", names=True)
+    assert json.loads((tmp_path / "run.json").read_text())["converged"]
+    assert uptake["volume_ml"] == pytest.approx(25.07, rel=0.01)
+    truth = mp.read_image(folder / "true_activity.hv").values
+    assert relative_error(mp.read_image(tmp_path / "activity.nii.gz").values, truth) < 0.2
+
+
+def test_six_hot_and_six_cold_rods(margpl, data, tmp_path):
+    assert (
+        margpl(
+            "reconstruct", data / "stir-simset-spect/input.hs", "--no-attenuation", *PSF, "--out", tmp_path
+        )
+        is None
+    )
+    image = np.asarray(mp.read_image(tmp_path / "activity.nii.gz").values)
+    uniform, cold, hot = (image[..., row - 3 : row + 3].mean(axis=2) for row in (16, 32, 48))
+    rods, count = ndimage.label(hot > 0.2 * hot.max())
+    assert count == 6
+    assert np.all(ndimage.mean(cold / (uniform + 1e-6), rods, range(1, 7)) < 0.85)
+
+
+def test_the_sarcoma_from_one_seed(margpl, data, tmp_path):
+    folder = data / "ibsi-sarcoma/nifti/STS_003"
+    assert (
+        margpl("boundary", folder / "MR_T1_image.nii.gz", "--seed-voxel", "56,58,21", "--out", tmp_path)
+        is None
+    )
+    found, contour = (
+        mp.read_image(path).values > 0.5
+        for path in (tmp_path / "probability.nii.gz", folder / "MR_T1_mask.nii.gz")
+    )
+    assert 2 * np.sum(found & contour) / (found.sum() + contour.sum()) >= 0.8

@@ -1,0 +1,52 @@
+import os
+import sys
+from pathlib import Path
+
+import jax
+import pytest
+
+from margpl.cli import main
+
+SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compilation_cache(tmp_path_factory):
+    """One for the test run and the commands that it starts, and never the user's own."""
+    folder = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(tmp_path_factory.mktemp("compiled")))
+    jax.config.update("jax_compilation_cache_dir", folder)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+@pytest.fixture(scope="session")
+def data():
+    if not SHARED_DATA.is_dir():
+        pytest.skip("the peers' and public data in ../shared/data are absent")
+    return SHARED_DATA
+
+
+@pytest.fixture
+def margpl(monkeypatch):
+    """Run a command. Give its error message, or None if it succeeds."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["margpl", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return stopped.value.code or None
+
+    return run
+
+
+@pytest.fixture
+def compilations():
+    """A list that grows by one whenever JAX compiles."""
+    seen = []
+
+    def listen(event, duration, **_):
+        if event == "/jax/core/compile/backend_compile_duration":
+            seen.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield seen
+    jax.monitoring.unregister_event_duration_listener(listen)

@@ -1,0 +1,64 @@
+import nibabel
+import numpy as np
+import pytest
+
+import margpl as mp
+from margpl.io.outputs import staged
+from tests.support import uncertain_blob
+
+VALUES = np.random.default_rng(0).uniform(size=(9, 10, 11)).astype("f4")
+AFFINE = np.array([[-2.0, 0, 0, 5], [0, -2, 0, 6], [0, 0, 3, -7], [0, 0, 0, 1]])
+
+
+@pytest.mark.parametrize("form", ["qform", "sform", "metres"])
+def test_nifti_as_it_is_really_saved(tmp_path, form):
+    file = nibabel.Nifti1Image(VALUES[..., None], None)
+    if form == "metres":
+        file.header.set_xyzt_units("meter")
+    (file.set_qform if form == "qform" else file.set_sform)(
+        np.diag([1e-3 if form == "metres" else 1] * 3 + [1]) @ AFFINE, 1
+    )
+    nibabel.save(file, tmp_path / "in.nii")
+    mp.write_image(tmp_path / "out.nii.gz", mp.read_image(tmp_path / "in.nii"))
+    written = nibabel.load(tmp_path / "out.nii.gz")
+    np.testing.assert_array_equal(written.get_fdata(), VALUES)
+    np.testing.assert_allclose(written.affine, AFFINE, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["cut.nii", "cut.nii.gz"])
+def test_a_truncated_nifti_is_refused(tmp_path, name):
+    nibabel.save(nibabel.Nifti1Image(VALUES, AFFINE), tmp_path / name)
+    (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:2000])
+    with pytest.raises(mp.InputError, match="truncated"):
+        mp.read_image(tmp_path / name)
+
+
+def test_a_saved_boundary_opens_whole(tmp_path):
+    boundary = mp.Boundary.joined([uncertain_blob(3), uncertain_blob(3, 1.0)]).with_registration_error(2.0)
+    mp.write_boundary(tmp_path / "boundary.json", boundary, mp.Grid.centred((2, 2, 2), 1.0))
+    points = boundary.splines[0].outline()
+    for found, expected in zip(
+        mp.read_boundary(tmp_path / "boundary.json").at(points), boundary.at(points), strict=True
+    ):
+        np.testing.assert_array_equal(found, expected)
+
+
+def test_a_failed_run_leaves_earlier_results_alone(tmp_path):
+    (tmp_path / "run.json").write_text("earlier")
+    with pytest.raises(mp.InputError, match="--overwrite"), staged(tmp_path, ["run.json"], overwrite=False):
+        pass
+    with pytest.raises(KeyboardInterrupt), staged(tmp_path, ["run.json"], overwrite=True) as scratch:
+        (scratch / "run.json").write_text("half")
+        raise KeyboardInterrupt
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"run.json": "earlier"}
+
+
+def test_overwriting_leaves_no_stale_result(tmp_path):
+    for name in ("uptake.csv", "run.json", "notes.txt"):
+        (tmp_path / name).write_text("earlier")
+    with staged(tmp_path, ["uptake.csv", "run.json"], overwrite=True) as scratch:
+        (scratch / "run.json").write_text("new")
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {
+        "run.json": "new",
+        "notes.txt": "earlier",
+    }
