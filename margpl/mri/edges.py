@@ -13,9 +13,10 @@ from margpl.geometry.image import Image
 from margpl.mri.polar import angular_smoothing, polar_samples, step_filter
 from margpl.numerics import divide, matmul
 
-OFFSETS = np.arange(-9, 9.01, 0.25)  # From the first guess, in voxels.
+OFFSETS = np.arange(-12, 12.01, 0.25)  # From the first guess, in voxels.
 SEARCHED = np.abs(OFFSETS) <= 5
-SMOOTHING = 1.0  # The detectors' Gaussian, in voxels.
+# The detectors' Gaussian, in voxels. Along a ray, about twice the edge's own blur locates it best.
+ALONG_RAYS, ACROSS_RAYS = 2.0, 1.0
 STRONG, WEAK = 0.7, 0.3  # Canny's thresholds, as shares of a typical ray's strongest edge.
 MEDIAN_OF = 7
 
@@ -65,12 +66,12 @@ def edge_radii(image: Image, guess: Spline, detector: str = "canny") -> Float[Ar
     samples -= samples.mean()
     samples *= jnp.sign(-jnp.sum(samples * OFFSETS))  # So that the region is bright.
 
-    angle = SMOOTHING * voxel / first.mean()
+    angle = ACROSS_RAYS * voxel / first.mean()
     along_edge, wider = (matmul(angular_smoothing(directions, k * angle), samples) for k in (1, 1.2))
-    slopes = matmul(along_edge, step_filter(OFFSETS, SMOOTHING)) / (np.sqrt(2 * np.pi) * SMOOTHING)
+    slopes = matmul(along_edge, step_filter(OFFSETS, ALONG_RAYS)) / (np.sqrt(2 * np.pi) * ALONG_RAYS)
     # The Laplacian across the rays, as a difference of Gaussians.
-    radial_blur = jax.nn.softmax(-0.5 * ((OFFSETS - OFFSETS[:, None]) / SMOOTHING) ** 2, axis=0)
-    across = matmul(wider - along_edge, radial_blur) * 2 / ((1.2**2 - 1) * SMOOTHING**2)
+    radial_blur = jax.nn.softmax(-0.5 * ((OFFSETS - OFFSETS[:, None]) / ALONG_RAYS) ** 2, axis=0)
+    across = matmul(wider - along_edge, radial_blur) * 2 / ((1.2**2 - 1) * ACROSS_RAYS**2)
 
     found, subsample = DETECTORS[detector](slopes, across, neighbours)
     rays, strongest = jnp.arange(len(first)), jnp.argmax(jnp.where(found, slopes, -jnp.inf), axis=1)

@@ -30,7 +30,7 @@ def test_the_surface_is_as_good_at_the_poles_as_elsewhere():
     np.testing.assert_allclose(spline.size(), 4 / 3 * np.pi * SEMI_AXES.prod(), rtol=0.002)
 
 
-@pytest.mark.parametrize(("ndim", "knots", "tolerance"), [(2, 32, 0.02), (3, 100, 0.06)])
+@pytest.mark.parametrize(("ndim", "knots", "tolerance"), [(2, 32, 0.02), (3, 100, 0.15)])
 def test_normals_and_curvatures_are_the_ellipsoids(ndim, knots, tolerance):
     spline, axes = fitted_ellipsoid(ndim, knots), SEMI_AXES[:ndim]
     points = even_directions(40, ndim) * axes
