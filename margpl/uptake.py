@@ -41,6 +41,7 @@ class UptakeGauge(NamedTuple):
     volume_ml: Float[Array, " region"]
     mean: Float[Array, "region *grid"]
     plain_mean: Float[Array, "region *grid"]
+    contrast: Float[Array, "region *grid"]
 
     def __call__(self, image: Float[Array, "*grid"]) -> Uptake:
         mean, plain_mean = (einsum("r...,...->r", weights, image) for weights in (self.mean, self.plain_mean))
@@ -69,14 +70,15 @@ def _gauge(boundary: Boundary, window: Window) -> tuple[UptakeGauge, Float[Array
     regions = len(fractions)
     levels = jnp.concatenate([fractions, 1 - fractions.sum(axis=0, keepdims=True)])
 
-    def own_level(region: int) -> Array:
+    def own_and_background(region: int) -> Array:
         # Each region has a background of its own. A neighbour that reaches into it gets a level too.
         nearby = levels * jnp.clip(distances[region] / window.grid.voxel_size + SHELL_VOXELS + 0.5, 0, 1)
         gram = einsum("a...,b...->ab", nearby, levels) + 1e-6 * jnp.eye(regions + 1)
-        return einsum("a,a...->...", jnp.linalg.solve(gram, jnp.eye(regions + 1)[region]), nearby)
+        return einsum("ka,a...->k...", jnp.linalg.inv(gram)[jnp.array([region, -1])], nearby)
 
     voxels = fractions.sum(axis=range(1, fractions.ndim), keepdims=True)
     volumes = region_sizes(boundary, window.grid).volume_ml
-    mean = window.embed(jnp.stack([own_level(region) for region in range(regions)]), outside=0)
-    gauge = UptakeGauge(volumes, mean, window.embed(divide(fractions, voxels), outside=0))
+    own, background = jnp.stack([own_and_background(region) for region in range(regions)], axis=1)
+    functions = (own, divide(fractions, voxels), own - background)
+    gauge = UptakeGauge(volumes, *(window.embed(function, outside=0) for function in functions))
     return gauge, voxels.ravel() * window.grid.voxel_ml / volumes

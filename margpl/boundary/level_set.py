@@ -9,9 +9,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import block_diag
+from jax.scipy.spatial.transform import Rotation
 from jaxtyping import Array, Float
 
-from margpl.boundary.spline import Spline, crossing
+from margpl.boundary.spline import Crossing, Spline, crossing
 from margpl.geometry.grid import Grid
 from margpl.numerics import Scalar, matmul, norm, square_root
 from margpl.pytrees import pytree
@@ -71,6 +72,44 @@ class Boundary:
     def ndim(self) -> int:
         return self.splines[0].ndim
 
+    @property
+    def pivot(self) -> Float[Array, " dim"]:
+        return jnp.stack([spline.centre for spline in self.splines]).mean(axis=0)
+
+    @property
+    def rigid_factor(self) -> Float[Array, "rigid z"]:
+        return self.factor[-RIGID_PARAMETERS[self.ndim] :]
+
+    def shape_factor(self, region: int) -> Float[Array, "knot z"]:
+        first = sum(earlier.knots for earlier in self.splines[:region])
+        return self.factor[first : first + self.splines[region].knots]
+
+    def region(self, index: int) -> "Boundary":
+        """One region alone, with the same z. Rotations are then about its own centre."""
+        shift, turn = self.rigid_factor[: self.ndim], self.rigid_factor[self.ndim :]
+        arm = self.splines[index].centre - self.pivot
+        swing = (
+            jnp.cross(turn, arm, axisa=0, axisc=0)
+            if self.ndim == 3
+            else turn * jnp.array([-arm[1], arm[0]])[:, None]
+        )
+        return Boundary(
+            (self.splines[index],), jnp.concatenate([self.shape_factor(index), shift + swing, turn])
+        )
+
+    def moved(self, z: Float[Array, " z"]) -> "Boundary":
+        """The same uncertainty about the boundaries that `z` stands for, which are reshaped, then moved."""
+        motion = matmul(self.rigid_factor, z)
+        turn = jnp.zeros(3).at[3 - len(motion) + self.ndim :].set(motion[self.ndim :])
+        rotation = Rotation.from_rotvec(turn).as_matrix()[: self.ndim, : self.ndim]
+
+        def move(region: int, spline: Spline) -> Spline:
+            reshaped = Spline(spline.centre, spline.coefficients + matmul(self.shape_factor(region), z))
+            centre = self.pivot + matmul(rotation, spline.centre - self.pivot) + motion[: self.ndim]
+            return Spline.through(centre, lambda u: reshaped.radius(matmul(u, rotation)), spline.knots)
+
+        return Boundary(tuple(move(*each) for each in enumerate(self.splines)), self.factor)
+
     def with_registration_error(self, shift_sd: Scalar, rotation_sd: Scalar | None = None) -> "Boundary":
         """Add a rigid error, with these standard deviations along (mm) and about (radians) each axis.
 
@@ -82,27 +121,24 @@ class Boundary:
         columns = jnp.zeros((len(self.factor), rigid)).at[-rigid:].set(jnp.diag(sds))
         return dataclasses.replace(self, factor=jnp.concatenate([self.factor, columns], axis=1))
 
-    def region_at(self, region: int, points: Float[Array, "*points dim"]) -> tuple[Array, Array]:
-        """One region's m and l at world points."""
+    def region_at(self, region: int, points: Float[Array, "*points dim"]) -> tuple[Crossing, Array]:
+        """One region's m, with its normal and curvature, and its l, at world points."""
         spline = self.splines[region]
         rays = spline.rays(points)
         where = crossing(rays, spline.coefficients)
-        first = sum(earlier.knots for earlier in self.splines[:region])
-        reshaping = matmul(rays.basis.value, self.factor[first : first + spline.knots])
-
-        pivot = sum(each.centre for each in self.splines) / len(self.splines)
-        arm, normal = points - pivot, where.normal
+        reshaping = matmul(rays.basis.value, self.shape_factor(region))
+        arm, normal = points - self.pivot, where.normal
         if self.ndim == 3:
             turning = jnp.cross(arm, normal)
         else:
             turning = arm[..., :1] * normal[..., 1:] - arm[..., 1:] * normal[..., :1]
-        moving = matmul(jnp.concatenate([normal, turning], -1), self.factor[-RIGID_PARAMETERS[self.ndim] :])
-        return where.distance, where.cosine[..., None] * reshaping + moving
+        moving = matmul(jnp.concatenate([normal, turning], -1), self.rigid_factor)
+        return where, where.cosine[..., None] * reshaping + moving
 
     def at(self, points: Float[Array, "*points dim"]) -> LevelSet:
         """The level set at world points."""
-        means, loadings = zip(*(self.region_at(r, points) for r in range(len(self.splines))), strict=True)
-        return LevelSet(jnp.stack(means), jnp.stack(loadings))
+        crossings, loadings = zip(*(self.region_at(r, points) for r in range(len(self.splines))), strict=True)
+        return LevelSet(jnp.stack([where.distance for where in crossings]), jnp.stack(loadings))
 
     @functools.partial(jax.jit, static_argnames="grid")
     def on(self, grid: Grid) -> LevelSet:

@@ -26,15 +26,23 @@ class RegionSizes(NamedTuple):
 @functools.partial(jax.jit, static_argnames="grid")
 def region_sizes(boundary: Boundary, grid: Grid) -> RegionSizes:
     """The regions' sizes. A 2D region is as thick as the slice of `grid`."""
-    ndim, directions = boundary.ndim, dense_directions(boundary.ndim)
-    to_ml = grid.voxel_ml / grid.voxel_size**ndim
+    to_ml = grid.voxel_ml / grid.voxel_size**grid.ndim
     loadings = boundary.radial_loadings()
-    radii = jnp.stack([spline.radius(directions) for spline in boundary.splines])
-    growth = einsum("rd,rdz->rz", radii ** (ndim - 1), loadings) * FULL_ANGLE[ndim] / len(directions)
     return RegionSizes(
         volume_ml=to_ml * jnp.stack([spline.size() for spline in boundary.splines]),
-        volume_sd_ml=to_ml * norm(growth),
+        volume_sd_ml=to_ml * norm(size_loadings(boundary)),
         radial_sd_mm=jnp.sqrt(jnp.mean(jnp.sum(loadings**2, axis=-1), axis=-1)),
+    )
+
+
+def size_loadings(boundary: Boundary) -> Float[Array, "region z"]:
+    """How each region's area or volume, in mm² or mm³, depends on z."""
+    ndim, directions = boundary.ndim, dense_directions(boundary.ndim)
+    radii = jnp.stack([spline.radius(directions) for spline in boundary.splines])
+    return (
+        einsum("rd,rdz->rz", radii ** (ndim - 1), boundary.radial_loadings())
+        * FULL_ANGLE[ndim]
+        / len(directions)
     )
 
 

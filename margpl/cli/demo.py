@@ -27,13 +27,16 @@ def demo(out: options.Out = Path("margpl-demo"), overwrite: options.Overwrite = 
     with staged(out, RESULT_FILES, overwrite or is_earlier_demo) as folder:
         with stage("Simulating and reconstructing"):
             scene, counts, boundary, estimates = run_demo(**SETTINGS)
-        grid, truth = scene.projector.grid, Truth(counts * scene.activity, counts * scene.true_mean)
+        grid, truth = scene.projector.grid, Truth.of(scene, counts)
         errors = {name: standard_metrics(found, truth) for name, found in estimates.items()}
         panels = {"truth": (Image(truth.activity, grid), Boundary.exact(scene.outline))}
         for name, label in METHODS.items():
             summary = SUMMARY.format_map(errors[name])
             print(f"{label:>20}:", ", ".join(summary.splitlines()))
-            panels[f"{label}\n{summary}"] = (Image(estimates[name].reconstruction.image, grid), boundary)
+            panels[f"{label}\n{summary}"] = (
+                Image(estimates[name].reconstruction.image, grid),
+                estimates[name].boundary or boundary,
+            )
         figure = comparison_figure(panels, scene.outline.centre, TITLE.format(**SETTINGS))
         save_figure(figure, folder / "activity", vector=False)
         method, found = estimates.popitem()

@@ -8,7 +8,7 @@ import numpy as np
 import typer
 
 from margpl.cli import options
-from margpl.cli.results import RESULT_FILES, region_centres, status, uptake_rows, write_results
+from margpl.cli.results import RESULT_FILES, anatomy_check, region_centres, status, summary, write_results
 from margpl.cli.runtime import console, stage
 from margpl.errors import InputError
 from margpl.geometry.grid import Grid
@@ -53,8 +53,9 @@ def reconstruct(
             f"Default: {default_method(True)} with a region, else {default_method(False)}.",
         ),
     ] = None,
-    beta: Annotated[
-        float | None, typer.Option(help="The relative β. Default: one that suits the voxel size.")
+    beta: Annotated[float | None, typer.Option(help="The relative β. Default: chosen from the data.")] = None,
+    resolution: Annotated[
+        float | None, typer.Option(metavar="MM", help="Choose β for this full width at half maximum.")
     ] = None,
     weights: Annotated[
         SchemeName | None, typer.Option(help="The weight scheme. Default: binary; for taylor, smooth.")
@@ -64,19 +65,20 @@ def reconstruct(
     ] = False,
     iterations: Annotated[
         int | None,
-        typer.Option(min=1, help="For osem, how many to run (default 4). Otherwise, the most to allow."),
+        typer.Option(min=1, help="For osem and kernel, how many (default 4). Otherwise, the most."),
     ] = None,
     subsets: Annotated[
-        int | None, typer.Option(min=1, help="Default: 10 for osem, else one per four views.")
+        int | None, typer.Option(min=1, help="Default: 10 for osem and kernel, else views / 4.")
     ] = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Reconstruct the activity and, given an anatomy and a seed, measure a region's uptake."""
     method = method or default_method(anatomy is not None)
-    if anatomy is None and (seed or seed_voxel or method_named(method).needs_boundary):
+    chosen = method_named(method)
+    if anatomy is None and (seed or seed_voxel or chosen.needs):
         needy = "A seed" if seed or seed_voxel else f"The method '{method}'"
-        raise InputError(f"{needy} needs --anatomy FILE, with --seed or --seed-voxel to mark the region.")
-    if not method_named(method).has_beta and beta is not None:
+        raise InputError(f"{needy} needs --anatomy FILE.")
+    if not chosen.has_beta and (beta, resolution) != (None, None):
         raise InputError(f"The method '{method}' has no β. Set its --iterations and --subsets instead.")
 
     with staged(out, RESULT_FILES, overwrite) as folder:
@@ -89,8 +91,10 @@ def reconstruct(
             console.print(note)
         boundary = None
         if mri is not None:
-            seeds = options.seed_points(mri, seed, seed_voxel)
+            has_region = seed or seed_voxel or chosen.needs != "anatomy"
+            seeds = options.seed_points(mri, seed, seed_voxel) if has_region else []
             _require_overlap(mri.grid, seeds, geometry.grid(width))
+        if mri is not None and seeds:
             boundary = options.fitted_boundary(mri, seeds, registration_sd, knots, estimator, largest_radius)
 
         with stage("Building the system model"):
@@ -103,10 +107,10 @@ def reconstruct(
                 report(f"{result.passes:g} passes{error}")
 
             scheme = None if weights is None else SCHEMES[weights]
-            found = estimate(
-                problem, boundary, method, beta, Options(scheme, diagonals, iterations, subsets, progress)
-            )
+            settings = Options(scheme, diagonals, iterations, subsets, resolution, progress)
+            found = estimate(problem, boundary, method, beta, settings, anatomy=mri)
 
+        boundary, notes = found.boundary or boundary, notes + anatomy_check(found)
         write_results(folder, method, found, grid, {"inputs": context.params, "notes": notes})
         image = Image(found.reconstruction.image, grid)
         centres = (
@@ -119,9 +123,7 @@ def reconstruct(
         )
         save_figure(figure, folder / "activity", vector=False)
 
-    print(status(method, found))
-    for row in uptake_rows(found):
-        print("region {region}: {volume_ml:.4g} mL, mean {mean:.4g}, total {total:.4g}".format(**row))
+    print(summary(method, found))
     print(f"Wrote {out}")
 
 
@@ -152,7 +154,7 @@ def _require_overlap(anatomy: Grid, seeds: list[np.ndarray], field: Grid) -> Non
         anatomy.contains(seed) and not field.contains(seed) for seed in seeds
     ):
         raise InputError(
-            "The anatomy and the scan's field of view do not overlap at the seed. "
+            "The anatomy and the scan's field of view do not overlap, or not at the seed. "
             "The anatomy must be registered to the attenuation map."
         )
 

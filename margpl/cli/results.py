@@ -1,5 +1,6 @@
 """The files and the summary of a reconstruction."""
 
+import itertools
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,18 +11,87 @@ import numpy as np
 from margpl.boundary.level_set import Boundary
 from margpl.geometry.grid import Grid
 from margpl.geometry.image import Image
+from margpl.intervals import SOURCES, Interval
 from margpl.io.images import write_image
 from margpl.io.outputs import versions, write_csv, write_json
 from margpl.methods.problem import Estimate
 
 FORMAT_VERSION = 1
-RESULT_FILES = ("activity.nii.gz", "activity.png", "uptake.csv", "run.json")
+RESULT_FILES = ("activity.nii.gz", "activity.png", "uptake.csv", "ratios.csv", "run.json")
+LIMITS = ("mean_low", "mean_high", "total_low", "total_high")
+NO_INTERVAL = (
+    "No interval: this method cannot tell its bias from smoothing and boundary error. Use 'refined'."
+)
+INTERVALS = (
+    "95% limits: mean {mean_low:.4g} to {mean_high:.4g}, total {total_low:.4g} to {total_high:.4g}. "
+    "Variance: counting {share_counting:.0%}, boundary {share_boundary:.0%}, "
+    "registration {share_registration:.0%}, smoothing {share_smoothing:.0%}."
+)
+
+
+def _shares(interval: Interval) -> dict[str, Any]:
+    return {
+        f"share_{source}": share for source, share in zip(SOURCES, np.asarray(interval.shares), strict=True)
+    }
 
 
 def uptake_rows(estimate: Estimate) -> list[dict[str, Any]]:
-    columns = {} if estimate.uptake is None else jax.device_get(estimate.uptake)._asdict()
-    rows = zip(*columns.values(), strict=True)
-    return [{"region": number} | dict(zip(columns, row, strict=True)) for number, row in enumerate(rows, 1)]
+    rows = []
+    for region, (volume, mean, total, plain_mean) in enumerate(
+        zip(*jax.device_get(estimate.uptake or ()), strict=True)
+    ):
+        row = {"region": region + 1, "volume_ml": volume, "mean": mean, "total": total} | dict.fromkeys(
+            LIMITS
+        )
+        if estimate.uncertainty is None:
+            rows.append(row | {"plain_mean": plain_mean, "note": NO_INTERVAL})
+        elif not estimate.reconstruction.converged:
+            rows.append(row | {"plain_mean": plain_mean, "note": "No interval: the solver did not converge."})
+        else:
+            of_mean, of_total = estimate.uncertainty.mean(region), estimate.uncertainty.total(region)
+            limits = dict(zip(LIMITS, (of_mean.low, of_mean.high, of_total.low, of_total.high), strict=True))
+            rows.append(row | limits | {"plain_mean": plain_mean} | _shares(of_mean))
+    return rows
+
+
+def ratio_rows(estimate: Estimate) -> list[dict[str, Any]]:
+    """Each region's mean over its own background's, and over each other region's."""
+    if estimate.uncertainty is None or estimate.uptake is None or not estimate.reconstruction.converged:
+        return []
+    regions, rows = range(len(estimate.uptake.mean)), []
+    for region, other in itertools.product(regions, [None, *regions]):
+        if other != region:
+            ratio = estimate.uncertainty.ratio(region, other)
+            names = {"region": region + 1, "reference": "background" if other is None else other + 1}
+            rows.append(
+                names
+                | {"ratio": ratio.value, "ratio_low": ratio.low, "ratio_high": ratio.high}
+                | _shares(ratio)
+            )
+    return rows
+
+
+def anatomy_check(estimate: Estimate) -> list[str]:
+    """What the scan says of the anatomy's position, if the method asked."""
+    if "anatomy_shift_mm" not in estimate.diagnostics:
+        return []
+    shift = ", ".join(f"{mm:+.1f}" for mm in estimate.diagnostics["anatomy_shift_mm"])
+    if not estimate.diagnostics["anatomy_disagrees"]:
+        return [f"The scan moves the anatomy by ({shift}) mm in RAS, which its stated error allows."]
+    return [
+        f"THE ANATOMY AND THE SCAN DISAGREE: the scan moves it by ({shift}) mm in RAS, more than its stated "
+        "error allows. The estimate takes the position from the scan. Check the registration and the region."
+    ]
+
+
+def summary(method: str, estimate: Estimate) -> str:
+    lines = [status(method, estimate), *anatomy_check(estimate)]
+    for row in uptake_rows(estimate):
+        lines.append(
+            "region {region}: {volume_ml:.4g} mL, mean {mean:.4g}, total {total:.4g}".format_map(row)
+        )
+        lines.append("  " + (row.get("note") or INTERVALS.format_map(row)))
+    return "\n".join(lines)
 
 
 def region_centres(boundary: Boundary) -> dict[str, np.ndarray]:
@@ -35,8 +105,9 @@ def write_results(
 ) -> None:
     result = estimate.reconstruction
     write_image(folder / "activity.nii.gz", Image(result.image, grid))
-    if estimate.uptake is not None:
-        write_csv(folder / "uptake.csv", uptake_rows(estimate))
+    for name, rows in [("uptake.csv", uptake_rows(estimate)), ("ratios.csv", ratio_rows(estimate))]:
+        if rows:
+            write_csv(folder / name, rows)
     run = {
         "format_version": FORMAT_VERSION,
         "method": method,

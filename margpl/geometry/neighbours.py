@@ -46,3 +46,13 @@ def smoothed(image: Float[Array, "*grid"], field: Bool[Array, "*grid"]) -> Float
         return sum((at_offset(values, o) + at_offset(values, opposite(o)) for o in offsets), values)
 
     return field * divide(total(image * field), total(field.astype(float)))
+
+
+def eroded(mask: Bool[Array, "*grid"], depth: int) -> Bool[Array, "*grid"]:
+    """The voxels more than `depth` steps from any outside the mask. The grid's own border wears nothing away."""
+    offsets = [each for offset in neighbour_offsets(mask.ndim) for each in (offset, opposite(offset))]
+
+    def wear(_: int, kept: Array) -> Array:
+        return kept & ~jnp.stack([at_offset(~kept, offset) for offset in offsets]).any(axis=0)
+
+    return jax.lax.fori_loop(0, depth, wear, mask)

@@ -8,7 +8,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
+from margpl.boundary.level_set import Boundary
 from margpl.errors import InputError
+from margpl.intervals import Uncertainty
 from margpl.penalties.schemes import Scheme
 from margpl.projectors.projector import Projector
 from margpl.pytrees import is_concrete
@@ -42,8 +44,9 @@ class Options:
     Attributes:
         scheme: The weight scheme. Default: binary, or smooth for `taylor`.
         diagonals: Whether voxels that share only an edge or a corner are neighbours too.
-        iterations: For `osem`, how many to run (default 4). For the others, the most to allow.
-        subsets: Default: 10 for `osem`, and otherwise one for every four views.
+        iterations: For `osem` and `kernel`, how many to run (default 4). For the others, the most to allow.
+        subsets: Default: 10 for `osem` and `kernel`, and otherwise one for every four views.
+        resolution_mm: Choose β for this full width at half maximum, not from the data.
         progress: Called after each iteration. Not for use under `jit`.
     """
 
@@ -51,13 +54,29 @@ class Options:
     diagonals: bool = False
     iterations: int | None = None
     subsets: int | None = None
+    resolution_mm: float | None = None
     progress: Callable[[Reconstruction], object] | None = None
 
 
+class SideInformation(NamedTuple):
+    """The regions' boundary, and the anatomical image on the scan's grid. Either may be missing."""
+
+    boundary: Boundary | None = None
+    anatomy: Float[Array, "*grid"] | None = None
+
+
 class Estimate(NamedTuple):
-    """A method's result. `beta` is the relative β, and `uptake` is None where there is no boundary."""
+    """A method's result. What a method cannot give is None.
+
+    Attributes:
+        beta: The relative β that was used.
+        uncertainty: The source of intervals for means, totals and ratios.
+        boundary: The boundary's posterior, if the method updated it from the scan.
+    """
 
     reconstruction: Reconstruction
-    uptake: Uptake | None
-    beta: Float[Array, ""] | None
     diagnostics: Diagnostics
+    beta: Float[Array, ""] | None = None
+    uptake: Uptake | None = None
+    uncertainty: Uncertainty | None = None
+    boundary: Boundary | None = None

@@ -41,6 +41,12 @@ def straddle_probability(
 @jax.jit
 def exact_binary_average(pairs: Pairs) -> Weights:
     """E[w] for binary weights. Where two regions' boundaries both pass, it takes them as independent."""
+    return pairs.on_whole_grid(jnp.prod(1 - straddle_probabilities(pairs), axis=0))
+
+
+@jax.jit
+def straddle_probabilities(pairs: Pairs) -> Float[Array, "region offset *window"]:
+    """The probability that each pair straddles each region's boundary."""
     level_set = pairs.level_set
     # A certain voxel that lies exactly on the boundary is outside, as it is for the plug-in weights.
     scores = jnp.clip((level_set.mean - 1e-9) / level_set.sd, -CERTAIN, CERTAIN)
@@ -49,6 +55,6 @@ def exact_binary_average(pairs: Pairs) -> Weights:
     def along(offset: tuple[int, ...]) -> Array:
         others = at_offset(units, (0, *offset))
         angle = 2 * jnp.arctan2(norm(units - others), norm(units + others))
-        return jnp.prod(1 - straddle_probability(scores, at_offset(scores, (0, *offset)), angle), axis=0)
+        return straddle_probability(scores, at_offset(scores, (0, *offset)), angle)
 
-    return pairs.on_whole_grid(jnp.stack([along(offset) for offset in pairs.offsets]))
+    return jnp.stack([along(offset) for offset in pairs.offsets], axis=1)

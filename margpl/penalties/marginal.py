@@ -12,7 +12,7 @@ from margpl.geometry.neighbours import closeness
 from margpl.numerics import Scalar
 from margpl.penalties.averages import normal_nodes
 from margpl.penalties.pairs import DRAWS_AT_ONCE, Pairs
-from margpl.penalties.quadratic import Quadratic, Weights, squared_differences, uniform_weights
+from margpl.penalties.quadratic import LocalModel, Quadratic, Weights, squared_differences, uniform_weights
 from margpl.penalties.schemes import BINARY, Scheme
 from margpl.pytrees import pytree
 
@@ -57,10 +57,10 @@ class Marginal:
         saved = jax.nn.logmeanexp(self._savings(image, self.uniform))
         return Quadratic(self.uniform, self.beta).value(image) - saved
 
-    def majorizer(self, image: Float[Array, "*grid"], field: Bool[Array, "*grid"]) -> Quadratic:
+    def quadratic_at(self, image: Float[Array, "*grid"], field: Bool[Array, "*grid"]) -> LocalModel:
         """The weights averaged with p_l ∝ exp(−β R(λ; θ_l)): Jensen's bound, made tight at `image`."""
         posterior = jax.nn.softmax(self._savings(image, self.uniform.within(field)))
-        return Quadratic(self.pairs.average(self.nodes, posterior).within(field), self.beta)
+        return LocalModel(Quadratic(self.pairs.average(self.nodes, posterior).within(field), self.beta))
 
     @jax.jit
     def diagnostics(self, image: Float[Array, "*grid"]) -> MarginalDiagnostics:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator
-from typing import Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
@@ -11,6 +11,8 @@ from margpl.geometry.grid import Grid
 from margpl.geometry.neighbours import Offset, at_offset, closeness, neighbour_offsets, opposite
 from margpl.numerics import Scalar
 from margpl.pytrees import pytree, static
+
+P = TypeVar("P", bound="Penalty")
 
 
 @pytree
@@ -27,6 +29,9 @@ class Weights:
         """Without the pairs that have a voxel outside `field`."""
         kept = [weight * (field & at_offset(field, offset)) for offset, weight in self]
         return Weights(jnp.stack(kept), self.offsets)
+
+    def scaled(self, factors: Float[Array, "offset *grid"]) -> "Weights":
+        return Weights(self.values * factors, self.offsets)
 
 
 def uniform_weights(grid: Grid, diagonals: bool = False) -> Weights:
@@ -67,15 +72,39 @@ class Quadratic:
         """The diagonal of the Hessian."""
         return 2 * self.beta * jnp.stack([w + at_offset(w, opposite(o)) for o, w in self.weights]).sum(axis=0)
 
-    def majorizer(self, image: Float[Array, "*grid"], field: Bool[Array, "*grid"]) -> "Quadratic":
-        return dataclasses.replace(self, weights=self.weights.within(field))
+    def quadratic_at(self, image: Float[Array, "*grid"], field: Bool[Array, "*grid"]) -> "LocalModel":
+        return LocalModel(dataclasses.replace(self, weights=self.weights.within(field)))
+
+
+class LocalModel(NamedTuple):
+    """A penalty near some image: quadratic(λ) + Σ tilt × λ, up to a constant."""
+
+    quadratic: Quadratic
+    tilt: Float[Array, "*grid"] | float = 0.0
+
+    @staticmethod
+    def tangent(
+        quadratic: Quadratic, image: Float[Array, "*grid"], gradient: Float[Array, "*grid"]
+    ) -> "LocalModel":
+        """The model with the curvature of `quadratic`, and this gradient at `image`."""
+        return LocalModel(quadratic, gradient - quadratic.gradient(image))
+
+    def gradient(self, image: Float[Array, "*grid"]) -> Float[Array, "*grid"]:
+        return self.quadratic.gradient(image) + self.tilt
 
 
 class Penalty(Protocol):
-    """What solvers need from a penalty, which must be a pytree."""
+    """What solvers need from a penalty, which must be a frozen dataclass and a pytree."""
 
-    def majorizer(self, image: Float[Array, "*grid"], field: Bool[Array, "*grid"]) -> Quadratic:
-        """A quadratic that, up to a constant, touches the penalty at `image` and nowhere lies below it.
+    @property
+    def beta(self) -> Scalar: ...
+
+    def quadratic_at(self, image: Float[Array, "*grid"], field: Bool[Array, "*grid"]) -> LocalModel:
+        """A model with the penalty's gradient at `image`. If it lies above the penalty, solvers are monotone.
 
         Only pairs within `field` count, so that voxels that no ray sees do not drag their neighbours to 0.
         """
+
+
+def with_beta(penalty: P, beta: Scalar) -> P:
+    return dataclasses.replace(cast(Any, penalty), beta=beta)

@@ -5,7 +5,7 @@ from pathlib import Path
 import matplotlib
 from matplotlib.figure import Figure
 
-# Okabe and Ito's palette, which colour-blind readers can tell apart.
+# From Okabe and Ito's palette and Tol's, which colour-blind readers can tell apart.
 METHOD_COLOURS = {
     "ideal": "#000000",
     "osem": "#999999",
@@ -14,6 +14,14 @@ METHOD_COLOURS = {
     "taylor": "#CC79A7",
     "averaged": "#0072B2",
     "marginal": "#009E73",
+    "matched": "#332288",
+    "refined": "#D55E00",
+    "blurred": "#999933",
+    "bowsher": "#882255",
+    "bowsher-asymmetric": "#AA4499",
+    "rdp": "#44AA99",
+    "pls": "#117733",
+    "kernel": "#661100",
 }
 OUTLINE_COLOUR = "#00E5FF"
 

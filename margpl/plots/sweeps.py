@@ -68,7 +68,7 @@ def bias_variance_figure(rows: Rows, columns: int = 4) -> Figure:
         axes.set_title(title, fontsize="medium")
     betas = [row["beta"] for row in rows]
     figure.suptitle(
-        f"Relative β from {min(betas):g} (open circle) to {max(betas):g}\nBars: one standard error"
+        f"Relative β from {_text(min(betas))} (open circle) to {_text(max(betas))}\nBars: one standard error"
     )
     figure.legend(
         *all_axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False

@@ -19,6 +19,7 @@ class MatrixProjector:
     matrix: Float[Array, "view bin voxel"]
     grid: Grid = static()
     data_shape: tuple[int, ...] = static()
+    excess_blur: tuple[float, ...] = static()
 
     def forward(self, image: Float[Array, "*grid"], views: Views | None = None) -> Float[Array, "view *bins"]:
         return matmul(image.ravel(), self._rows(views).T).reshape(-1, *self.data_shape[1:])
@@ -39,4 +40,6 @@ def as_matrix(projector: Projector) -> MatrixProjector:
     def rows_of(view: Array) -> Array:
         return jax.vmap(lambda unit: projector.adjoint(unit, view[None]).ravel())(units)
 
-    return MatrixProjector(jax.lax.map(rows_of, jnp.arange(views)), projector.grid, projector.data_shape)
+    return MatrixProjector(
+        jax.lax.map(rows_of, jnp.arange(views)), projector.grid, projector.data_shape, projector.excess_blur
+    )

@@ -18,6 +18,10 @@ class Projector(Protocol):
     @property
     def data_shape(self) -> tuple[int, ...]: ...
 
+    @property
+    def excess_blur(self) -> tuple[float, ...]:
+        """The variance along each axis, in voxels², by which the model blurs more than the scanner does."""
+
     def forward(self, image: Float[Array, "*grid"], views: Views | None = None) -> Float[Array, "view *bins"]:
         """A λ, in all views or in the subset `views`."""
 

@@ -33,6 +33,10 @@ class SpectProjector:
     grid: Grid = static()
     data_shape: tuple[int, ...] = static()
 
+    @property
+    def excess_blur(self) -> tuple[float, ...]:
+        return (1 / 6, 1 / 6, 0.0)[: self.grid.ndim]  # That of the bilinear rotation.
+
     @jax.jit
     def forward(self, image: Float[Array, "*grid"], views: Views | None = None) -> Float[Array, "view *bins"]:
         _require_shape("image", image.shape, self.grid.shape)

@@ -1,4 +1,4 @@
-"""A whole study in miniature: one noisy MRI, one scan, three ways to reconstruct it."""
+"""A whole study in miniature: one noisy MRI, one scan, four ways to reconstruct it."""
 
 from typing import Any, NamedTuple
 
@@ -19,7 +19,12 @@ SETTINGS: dict[str, Any] = {
     "registration_sd_mm": 2.0,
     "seed": 0,
 }
-METHODS = {"uniform": "no side information", "plugin": "plug-in", "averaged": "averaged"}
+METHODS = {
+    "uniform": "no side information",
+    "plugin": "plug-in",
+    "averaged": "averaged",
+    "refined": "refined (default)",
+}
 
 
 class Demo(NamedTuple):

@@ -11,15 +11,15 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from margpl.boundary.level_set import Boundary
-from margpl.boundary.spline import DEFAULT_KNOTS, Spline
-from margpl.geometry.image import Image
-from margpl.methods.problem import Estimate, Options, Problem
+from margpl.boundary.spline import DEFAULT_KNOTS, Spline, crossing, occupancy
+from margpl.geometry.image import Image, resample
+from margpl.methods.problem import Estimate, Options, Problem, SideInformation
 from margpl.methods.table import Method, Prepared, method_named
 from margpl.mri.posterior import fit_boundary
 from margpl.numerics import Scalar
 from margpl.penalties.schemes import Scheme
 from margpl.simulation.noise import misregistered, noisy_counts, noisy_image, with_shape_error
-from margpl.simulation.scene import Scene
+from margpl.simulation.scene import MRI_BLUR_VOXELS, Scene
 
 Metrics = dict[str, Array]
 
@@ -28,35 +28,43 @@ class Conditions(NamedTuple):
     """An experiment's numbers. They are traced: changing them never compiles again. None leaves a step out.
 
     Attributes:
-        beta: The relative β values at which every method is run.
+        beta: The relative β values at which every method is run. With None, each chooses its own.
         counts: The expected total.
         mri_noise: The MRI's noise over its edge contrast. With None, the boundary starts from the truth.
         boundary_sd: The RMS radial error, in emission voxels, that is drawn and added to the boundary.
         registration_sd: The rigid error that is drawn, in mm along each axis, and half as many degrees.
+        overconfidence: How many times smaller than they are the methods take all these errors to be.
     """
 
-    beta: Float[Array, " beta"]
+    beta: Float[Array, " beta"] | None = None
     counts: Scalar = 1e5
     mri_noise: Scalar | None = None
     boundary_sd: Scalar | None = None
     registration_sd: Scalar | None = None
+    overconfidence: Scalar = 1.0
 
 
 @dataclasses.dataclass(frozen=True)
 class Variant:
-    """A method with its settings. The method "ideal" is `plugin` at the true boundary."""
+    """A method with its settings. "ideal" is `plugin` at the true boundary. `iterations` is for EM methods."""
 
     method: str
     scheme: Scheme | None = None
     knots: int | None = None
     estimator: str = "spline"
+    iterations: int | None = None
 
 
 class Truth(NamedTuple):
-    """What an estimate should have found, in its units."""
+    """What an estimate should have found, in its units, and each voxel's share in the true region."""
 
     activity: Float[Array, "*grid"]
     mean: Float[Array, ""]
+    region: Float[Array, "*grid"]
+
+    @staticmethod
+    def of(scene: Scene, counts: Scalar) -> "Truth":
+        return Truth(counts * scene.activity, counts * scene.true_mean, scene.region)
 
 
 def standard_metrics(estimate: Estimate, truth: Truth) -> Metrics:
@@ -64,12 +72,19 @@ def standard_metrics(estimate: Estimate, truth: Truth) -> Metrics:
     assert estimate.uptake is not None
     result, in_object = estimate.reconstruction, truth.activity > 0
     squared_error = jnp.mean((result.image - truth.activity) ** 2, where=in_object)
-    return {
+    metrics = {
         "uptake_error": estimate.uptake.mean[0] / truth.mean - 1,
         "image_error": jnp.sqrt(squared_error) / jnp.mean(truth.activity, where=in_object),
         "converged": result.converged,
         "passes": result.passes,
     }
+    if estimate.beta is not None:
+        metrics["beta_used"] = estimate.beta
+    if estimate.uncertainty is not None:
+        interval = estimate.uncertainty.mean(0)
+        metrics["coverage"] = (interval.low <= truth.mean) & (truth.mean <= interval.high)
+        metrics["half_width"] = (interval.high - interval.low) / 2 / truth.mean
+    return metrics
 
 
 def simulate_boundary(
@@ -98,7 +113,28 @@ def simulate_boundary(
         )
     if conditions.registration_sd is not None:
         boundary = misregistered(rigid_key, boundary, conditions.registration_sd)
-    return boundary
+    return Boundary(boundary.splines, boundary.factor / conditions.overconfidence)
+
+
+def simulate_anatomy(
+    key: PRNGKeyArray, scene: Scene, conditions: Conditions, boundary: Boundary
+) -> Float[Array, "*grid"]:
+    """The MRI on the scan's grid, for methods that use it whole. Its region has the errors of `boundary`."""
+    grid = scene.projector.grid
+    mri = noisy_image(
+        jax.random.fold_in(key, 1),
+        scene.anatomy,
+        0.0 if conditions.mri_noise is None else conditions.mri_noise,
+    )
+    shares = [
+        occupancy(
+            crossing(spline.rays(grid.points()), spline.coefficients),
+            grid.steps,
+            MRI_BLUR_VOXELS * mri.grid.voxel_size,
+        )
+        for spline in (boundary.splines[0], scene.outline)
+    ]
+    return resample(mri, grid) + shares[0] - shares[1]
 
 
 def experiment(
@@ -115,13 +151,9 @@ def experiment(
     for β.
     """
     variants = tuple(Variant(method) if isinstance(method, str) else method for method in methods)
-    return _experiment(
-        key,
-        scene,
-        conditions._replace(beta=jnp.atleast_1d(jnp.asarray(conditions.beta, float))),
-        variants,
-        metrics,
-    )
+    if conditions.beta is not None:
+        conditions = conditions._replace(beta=jnp.atleast_1d(jnp.asarray(conditions.beta, float)))
+    return _experiment(key, scene, conditions, variants, metrics)
 
 
 @functools.partial(jax.jit, static_argnames=("variants", "metrics"))
@@ -134,7 +166,7 @@ def _experiment(
 ) -> list[Metrics]:
     scan_key, boundary_key = jax.random.split(key)
     problem = Problem.of(noisy_counts(scan_key, conditions.counts * scene.projections), scene.projector)
-    truth = Truth(conditions.counts * scene.activity, conditions.counts * scene.true_mean)
+    truth = Truth.of(scene, conditions.counts)
     boundary_for = functools.cache(functools.partial(simulate_boundary, boundary_key, scene, conditions))
 
     # Methods that differ only in their weights go through one copy of the solver, which compiles once.
@@ -144,11 +176,21 @@ def _experiment(
         ideal = variant.method == "ideal"
         method = method_named("plugin" if ideal else variant.method)
         boundary = Boundary.exact(scene.outline) if ideal else boundary_for(variant.knots, variant.estimator)
-        prepared, diagnostics = method.prepare(boundary, scene.projector.grid, Options(variant.scheme))
+        anatomy = (
+            simulate_anatomy(boundary_key, scene, conditions, boundary) if method.needs == "anatomy" else None
+        )
+        prepared, diagnostics = method.prepare(
+            problem,
+            SideInformation(boundary, anatomy),
+            Options(variant.scheme, iterations=variant.iterations),
+        )
         shapes = tuple(jnp.shape(leaf) for leaf in jax.tree.leaves(prepared))
         groups[method.solver, jax.tree.structure(prepared), shapes].append((index, method, prepared))
         results.append(
-            {name: jnp.broadcast_to(value, conditions.beta.shape) for name, value in diagnostics.items()}
+            {
+                name: jnp.broadcast_to(value, (1 if conditions.beta is None else len(conditions.beta),))
+                for name, value in diagnostics.items()
+            }
         )
 
     for group in groups.values():
@@ -163,19 +205,23 @@ def _solve_all(
     method: Method,
     members: Sequence[Prepared],
     problem: Problem,
-    betas: Float[Array, " beta"],
+    betas: Float[Array, " beta"] | None,
     measure: Callable[[Estimate], Metrics],
 ) -> dict[str, Float[Array, "member beta ..."]]:
     """One solve at a time: under `vmap`, runs at the same β finish together, and none waits long."""
 
     def at_each_beta(prepared: Prepared) -> Metrics:
-        def run(beta: Array) -> Metrics:
+        def run(beta: Array | None) -> Metrics:
             estimate = method.solve(problem, prepared, beta, Options())
-            return estimate.diagnostics | measure(estimate)
+            return {
+                name: value for name, value in estimate.diagnostics.items() if jnp.ndim(value) == 0
+            } | measure(estimate)
 
-        measured = jax.lax.map(run, betas if method.has_beta else betas[:1])
+        if betas is not None and method.has_beta:
+            return jax.lax.map(run, betas)
+        count = 1 if betas is None else len(betas)
         return {
-            name: jnp.broadcast_to(value, (len(betas), *value.shape[1:])) for name, value in measured.items()
+            name: jnp.broadcast_to(value, (count, *jnp.shape(value))) for name, value in run(None).items()
         }
 
     return jax.lax.map(at_each_beta, jax.tree.map(lambda *leaves: jnp.stack(leaves), *members))

@@ -3,13 +3,12 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.spatial.transform import Rotation
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from margpl.boundary.level_set import ROTATION_PER_MM, Boundary
+from margpl.boundary.level_set import Boundary
 from margpl.boundary.spline import DENSE_DIRECTIONS, Spline, radial_matrix
 from margpl.geometry.image import Image
-from margpl.numerics import Scalar, matmul
+from margpl.numerics import Scalar
 
 
 def noisy_counts(key: PRNGKeyArray, expected: Float[Array, "view *bins"]) -> Float[Array, "view *bins"]:
@@ -31,13 +30,7 @@ def with_shape_error(key: PRNGKeyArray, boundary: Boundary, radial_sd: Scalar) -
 
 
 def misregistered(key: PRNGKeyArray, boundary: Boundary, shift_sd: Scalar) -> Boundary:
-    """Draw a rigid error for one region, as `with_registration_error` describes it, and allow for it."""
-    (spline,) = boundary.splines
-    shift, turn = shift_sd * jax.random.normal(key, (2, 3))
-    turn = ROTATION_PER_MM * turn * (jnp.arange(3) >= (2 if spline.ndim == 2 else 0))
-    rotation = Rotation.from_rotvec(turn).as_matrix()[: spline.ndim, : spline.ndim]
-    centre = spline.centre + shift[: spline.ndim]
-    moved = Spline.through(
-        centre, lambda directions: spline.radius(matmul(directions, rotation)), spline.knots
-    )
-    return Boundary((moved,), boundary.factor).with_registration_error(shift_sd)
+    """Draw a rigid error, as `with_registration_error` describes it, and allow for it."""
+    allowed = boundary.with_registration_error(shift_sd)
+    known = boundary.factor.shape[1]
+    return allowed.moved(jnp.pad(jax.random.normal(key, (allowed.factor.shape[1] - known,)), (known, 0)))

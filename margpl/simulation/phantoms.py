@@ -9,7 +9,7 @@ from jaxtyping import Float
 
 from margpl.boundary.spline import DEFAULT_KNOTS, dense_directions, least_squares_matrix, spline_basis
 from margpl.geometry.grid import Grid
-from margpl.geometry.image import Image, coarsen
+from margpl.geometry.image import Image, coarsen, resample
 
 WATER_PER_CM = 0.15
 BODY_SEMI_AXES = np.array([0.44, 0.36, 0.46])  # As shares of the field of view.
@@ -26,12 +26,23 @@ class Phantom(NamedTuple):
         mu: Attenuation per cm, or None for air.
         region: The share of each voxel that is inside the region of interest, which must be star-shaped.
         anatomy: The MRI without noise. Default: the region itself, which is the paper's two-level image.
+        true_mean: The mean activity in the region. Default: that of the voxels wholly inside it.
     """
 
     activity: Image
     mu: Image | None
     region: Image
     anatomy: Image | None = None
+    true_mean: float | None = None
+
+    def mean_in_region(self) -> float:
+        if self.true_mean is not None:
+            return self.true_mean
+        # Voxels on the boundary hold some background, and are no sample of the region.
+        whole = np.asarray(self.region.values) > 0.99 * np.max(np.asarray(self.region.values))
+        return (
+            float(np.asarray(resample(self.activity, self.region.grid))[whole].mean()) if whole.any() else 0.0
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,10 +99,13 @@ class Lesion:
         texture = pattern(
             (grid.to_world(np.moveaxis(np.indices(grid.shape), 0, -1)) - grid.centre[:ndim]) / extent[0]
         )
-        levels = image(np.where(region, self.contrast, body)).values
-        activity = Image(levels * (1 + self.unevenness * texture / np.abs(texture).max()), grid)
+        texture, shares = 1 + self.unevenness * texture / np.abs(texture).max(), image(region)
         return Phantom(
-            activity, image(WATER_PER_CM * (body | region)), image(region), image(np.where(region, 2, body))
+            activity=Image(image(np.where(region, self.contrast, body)).values * texture, grid),
+            mu=image(WATER_PER_CM * (body | region)),
+            region=shares,
+            anatomy=image(np.where(region, 2, body)),
+            true_mean=self.contrast * float(np.average(texture, weights=shares.values)),
         )
 
 

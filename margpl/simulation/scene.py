@@ -34,15 +34,17 @@ class Scene:
         projector: The model that reconstructions use.
         projections: The expected data, from a finer grid than the model's.
         activity: The true image, on the model's grid.
+        region: The share of each of its voxels that is in the true region.
         true_mean: The true mean activity in the true region.
         outline: The true boundary.
-        anatomy: The blurred MRI without noise, with an edge contrast of 1.
+        anatomy: The blurred MRI without noise, scaled so that the region is 1 above its surroundings.
         anatomy_window: The part of it to which boundaries are fitted.
     """
 
     projector: Projector
     projections: Float[Array, "view *bins"]
     activity: Float[Array, "*grid"]
+    region: Float[Array, "*grid"]
     true_mean: Float[Array, ""]
     outline: Spline
     anatomy: Image
@@ -79,7 +81,7 @@ def spect_scene(
     )
     if activity.min() < 0 or region.min() < 0 or region.max() > 1.001:
         raise InputError("A phantom's activity cannot be negative, and its region must lie between 0 and 1.")
-    if not np.sum(activity * region) > 0:
+    if not (np.sum(activity * region) > 0 and phantom.mean_in_region() > 0):
         raise InputError(
             "The region has no activity in the field of view, so errors relative to it mean nothing."
         )
@@ -91,7 +93,8 @@ def spect_scene(
         projector=as_matrix(coarse) if small else coarse,
         projections=jnp.asarray(projections / projections.sum()),
         activity=jnp.asarray(coarsen(activity, FINENESS, ndim)),
-        true_mean=jnp.asarray(np.sum(activity * region) / region.sum()),
+        region=jnp.asarray(coarsen(region, FINENESS, ndim)),
+        true_mean=jnp.asarray(phantom.mean_in_region() / projections.sum(), float),
         outline=_outline(Image(region, fine.grid)),
         anatomy=Image(
             ndimage.gaussian_filter(anatomy / _edge_contrast(anatomy, region), MRI_BLUR_VOXELS), fine.grid
@@ -118,8 +121,8 @@ def _outline(region: Image) -> Spline:
 def _edge_contrast(anatomy: np.ndarray, region: np.ndarray) -> float:
     inside = region > 0.99 * region.max()
     outside = ndimage.binary_dilation(inside, iterations=5) & (region < 0.01)
-    contrast = abs(float(anatomy[inside].mean() - anatomy[outside].mean()))
-    if not contrast > 0:
+    contrast = float(anatomy[inside].mean() - anatomy[outside].mean())
+    if not abs(contrast) > 0:
         raise InputError("The phantom's anatomy does not show the region: it has no edge contrast.")
     return contrast
 

@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float, Int
 from numpy.typing import ArrayLike
 
 from margpl.numerics import divide
-from margpl.penalties.quadratic import Penalty, Quadratic
+from margpl.penalties.quadratic import LocalModel, Penalty
 from margpl.projectors.projector import Projector
 from margpl.solvers import anderson
 from margpl.solvers.convergence import REMEMBERED_MOVES, move_size, remaining_error
@@ -21,6 +21,7 @@ from margpl.solvers.start import START_PASSES, Start, warm_start
 FIRST_STEP_SIZE = 1.6  # In EM steps. Two is the limit of stability.
 PASSES_PER_ITERATION = 2
 MOST_ITERATIONS = 200
+TOLERANCE = 0.004
 FRACTIONS_TRIED = (1.0, 0.5, 0.15)
 
 
@@ -47,16 +48,16 @@ def init(likelihood: Likelihood, start: Start) -> State:
 
 @jax.jit
 def step(likelihood: Likelihood, penalty: Penalty, start: Start, state: State) -> State:
-    """One iteration. The objective never falls."""
+    """One iteration. The objective, with the penalty's local model in it, never falls."""
     image = state.image
-    quadratic = penalty.majorizer(image, start.sensitivity > 0)
-    swept, shortfall = epoch(likelihood, quadratic, start.sensitivity, image, state.expected, state.step_size)
+    model = penalty.quadratic_at(image, start.sensitivity > 0)
+    swept, shortfall = epoch(likelihood, model, start.sensitivity, image, state.expected, state.step_size)
     metric = jnp.sqrt(divide(start.sensitivity, start.image + start.mean_activity))
     history, mixed = anderson.step(state.history, swept, (swept - image) * metric)
 
     direction = jnp.maximum(mixed, swept / 3) - image
     change = likelihood.projector.forward(direction)
-    fraction = _best_fraction(likelihood, quadratic, state, direction, change)
+    fraction = _best_fraction(likelihood, model, state, direction, change)
     # A failure is first blamed on the extrapolation. Without one, the steps were too long.
     overshot = (fraction < 1) & (state.history.length == 0)
     # Neither shorter steps nor a failed move may pass for convergence.
@@ -74,13 +75,13 @@ def step(likelihood: Likelihood, penalty: Penalty, start: Start, state: State) -
 
 def _best_fraction(
     likelihood: Likelihood,
-    penalty: Quadratic,
+    penalty: LocalModel,
     state: State,
     direction: Float[Array, "*grid"],
     change: Float[Array, "view *bins"],
 ) -> Float[Array, ""]:
     """How much of a move to make: 0 if none of those tried raises the objective. It needs no projection."""
-    slope, curvature = jnp.sum(penalty.gradient(state.image) * direction), penalty.value(direction)
+    slope, curvature = jnp.sum(penalty.gradient(state.image) * direction), penalty.quadratic.value(direction)
     gains = [
         likelihood.gain(state.expected, t * change) - t * slope - t**2 * curvature for t in FRACTIONS_TRIED
     ]
@@ -106,7 +107,7 @@ def reconstruct(
     *,
     additive: ArrayLike = 0.0,
     start: Start | None = None,
-    tolerance: float = 0.005,
+    tolerance: float = TOLERANCE,
     max_iterations: int = MOST_ITERATIONS,
     subsets: int | None = None,
     progress: Callable[[Reconstruction], object] | None = None,
@@ -124,7 +125,7 @@ def reconstruct(
     likelihood = poisson_likelihood(counts, projector, additive, subsets)
     start = warm_start(counts, projector, additive=additive) if start is None else start
     if progress is None:
-        return _solve(likelihood, penalty, start, tolerance, max_iterations)
+        return solve(likelihood, penalty, start, tolerance, max_iterations)
     state = init(likelihood, start)
     while _unfinished(state, tolerance, max_iterations):
         state = step(likelihood, penalty, start, state)
@@ -133,7 +134,7 @@ def reconstruct(
 
 
 @jax.jit
-def _solve(
+def solve(
     likelihood: Likelihood, penalty: Penalty, start: Start, tolerance: float, max_iterations: int
 ) -> Reconstruction:
     state = jax.lax.while_loop(

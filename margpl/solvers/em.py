@@ -39,7 +39,7 @@ def _stopped_early(image: Float[Array, "*grid"], passes: ArrayLike) -> Reconstru
 
 
 def osem(
-    counts: ArrayLike, projector: Projector, iterations: int, subsets: int, *, additive: ArrayLike = 0.0
+    counts: ArrayLike, projector: Projector, iterations: ArrayLike, subsets: int, *, additive: ArrayLike = 0.0
 ) -> Reconstruction:
     """Ordered-subsets EM (Hudson and Larkin, 1994) from a flat image. With one subset it is MLEM."""
     return _osem(poisson_likelihood(counts, projector, additive, subsets), iterations)
@@ -64,11 +64,11 @@ def _de_pierro(likelihood: Likelihood, penalty: Penalty, iterations: int) -> Rec
     sensitivity = likelihood.projector.adjoint(jnp.ones_like(likelihood.counts))
 
     def update(_: int, image: Array) -> Array:
-        quadratic = penalty.majorizer(image, sensitivity > 0)
+        model = penalty.quadratic_at(image, sensitivity > 0)
         emitted = image * likelihood.projector.adjoint(likelihood.counts / likelihood.expected(image))
         # The positive root of a λ² + b λ − emitted, in whichever form does not cancel.
-        a = 2 * quadratic.diagonal()
-        b = sensitivity + quadratic.gradient(image) - a * image
+        a = 2 * model.quadratic.diagonal()
+        b = sensitivity + model.gradient(image) - a * image
         root = jnp.sqrt(b**2 + 4 * a * emitted)
         return jnp.where(b > 0, divide(2 * emitted, b + root), divide(root - b, 2 * a))
 

@@ -6,7 +6,7 @@ from jaxtyping import Array, Float
 
 from margpl.geometry.neighbours import smoothed
 from margpl.numerics import divide
-from margpl.penalties.quadratic import Quadratic
+from margpl.penalties.quadratic import LocalModel
 from margpl.solvers.likelihood import Likelihood
 
 MOST_INNER_ITERATIONS = 1000
@@ -17,7 +17,7 @@ LEAST_FACTOR, MOST_RATIO_GROWTH = 0.1, 1.5
 
 def epoch(
     likelihood: Likelihood,
-    penalty: Quadratic,
+    penalty: LocalModel,
     sensitivity: Float[Array, "*grid"],
     anchor: Float[Array, "*grid"],
     expected: Float[Array, "view *bins"],
@@ -31,7 +31,7 @@ def epoch(
     anchor_ratio = likelihood.counts / expected
     pulled, strongest = likelihood.back_project(anchor_ratio)
     anchor_gradient = pulled - sensitivity
-    diagonal = penalty.diagonal()
+    diagonal = penalty.quadratic.diagonal()
     # A voxel that lives on a few rays feels their subset strongly, and takes steps to suit that one.
     rate = divide(step_size, jnp.maximum(strongest, sensitivity))
 
@@ -53,7 +53,7 @@ def epoch(
 
         def refine(count: int, changes: tuple[Array, Array]) -> tuple[Array, Array]:
             change, ahead = changes
-            better = project(ahead + damping * (reach * (pull - penalty.gradient(ahead)) - ahead))
+            better = project(ahead + damping * (reach * (pull - penalty.quadratic.gradient(ahead)) - ahead))
             return better, better + count / (count + 3) * (better - change)
 
         first = project(damping * reach * pull)

@@ -59,6 +59,10 @@ def _warm_start(likelihood: Likelihood) -> Start:
         return image > OBJECT_THRESHOLD * mean(image, where)
 
     in_object = jax.lax.fori_loop(0, 5, shrink, field)
-    activity = mean(image, in_object)
-    background = divide(jnp.ones(()), mean(divide(jnp.ones_like(image), image), in_object))
-    return Start(image, sensitivity, in_object, activity, mean(sensitivity, in_object), background)
+    # Blur spreads the object. Its true edge is where it falls to half of its typical activity.
+    body = in_object
+    for _ in range(2):
+        body = image > jnp.exp(mean(jnp.log(image + 1e-30), body)) / 2
+    activity = divide(jnp.sum(image * in_object), body.sum())
+    background = divide(jnp.ones(()), mean(divide(jnp.ones_like(image), image), body))
+    return Start(image, sensitivity, in_object, activity, mean(sensitivity, body), background)

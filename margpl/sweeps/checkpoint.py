@@ -24,8 +24,9 @@ Batch = dict[str, np.ndarray]
 def identity(config: Sweep, phantom: Phantom | None) -> dict[str, Any]:
     """All that decides a sweep's numbers. A user's phantom counts by its content, not its files' names."""
     digest = hashlib.sha256()
-    for image in filter(None, phantom or ()):
-        digest.update(repr(image.grid).encode() + np.asarray(image.values, np.float32).tobytes())
+    digest.update(repr(jax.tree.structure(phantom)).encode())
+    for values in jax.tree.leaves(phantom):
+        digest.update(np.asarray(values, np.float32).tobytes())
     settings = config.model_dump(mode="json", exclude={"phantom": set(Phantom._fields)}, exclude_none=True)
     return settings | {
         "phantom_images": digest.hexdigest() if phantom else None,

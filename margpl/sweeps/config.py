@@ -139,12 +139,17 @@ class PhantomSettings(_Table, frozen=True):
 class Sweep(_Table, frozen=True):
     """Every combination of the listed values is run `realisations` times. See `Conditions` for the units.
 
+    With `beta = "auto"`, each method chooses its own β from the data of each run.
+
     >>> Sweep(beta=[0.01, 0.1], boundary_sd=1).cells()
     [{'counts': 100000.0, 'boundary_sd': 1.0}]
     """
 
     methods: Axis[Annotated[str, _one_of("ideal", *METHODS)]] = ("ideal", "uniform", "plugin", "averaged")
-    beta: Axis[NotNegative] = (0.003, 0.01, 0.03, 0.1, 0.3, 1.0)
+    beta: Annotated[
+        Axis[NotNegative] | None,
+        BeforeValidator(lambda b: None if isinstance(b, str) and b.lower() == "auto" else b),
+    ] = (0.003, 0.01, 0.03, 0.1, 0.3, 1.0)
     counts: Axis[Annotated[float, Field(ge=100, le=1e10)]] = (1e5,)
     mri_noise: Axis[NotNegative] | None = None
     boundary_sd: Axis[NotNegative] | None = None

@@ -103,13 +103,13 @@ def _batch_runner(
     cells = config.cells()
 
     def one_run(
-        shared: tuple[Scene, jax.Array, jax.Array], run: tuple[jax.Array, dict[str, jax.Array]]
+        shared: tuple[Scene, jax.Array | None, jax.Array], run: tuple[jax.Array, dict[str, jax.Array]]
     ) -> list[Metrics]:
         (scene, beta, seed), (realisation, cell) = shared, run
         key = jax.random.fold_in(jax.random.key(seed), realisation)
         return experiment(key, scene, Conditions(beta, **cell), variants)
 
-    run_all = on_every_device(one_run, (scene, np.array(config.beta), np.array(config.seed)))
+    run_all = on_every_device(one_run, (scene, config.beta and np.array(config.beta), np.array(config.seed)))
 
     def run_batches(indices: np.ndarray) -> list[Batch]:
         # Spare devices and places repeat a run, so that every call has the same shape and compiles once.

@@ -50,7 +50,7 @@ def tabulate(runs: Runs) -> list[Row]:
     rows = []
     for setting, metrics in zip(runs.settings, runs.metrics, strict=True):
         for (c, cell), (b, beta) in itertools.product(
-            enumerate(runs.config.cells()), enumerate(runs.config.beta)
+            enumerate(runs.config.cells()), enumerate(runs.config.beta or ["auto"])
         ):
             row = (
                 dict.fromkeys((*FIRST_COLUMNS, "boundary_sd", "registration_sd"))

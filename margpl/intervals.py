@@ -1,0 +1,64 @@
+"""From the covariance of the regions' means, backgrounds and volumes to 95% intervals."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from margpl.numerics import divide, einsum
+
+SOURCES = ("counting", "boundary", "registration", "smoothing")
+STANDARD_DEVIATIONS = 1.96
+
+
+class Interval(NamedTuple):
+    """An estimate, its 95% limits, and the share of its variance that comes from each of `SOURCES`."""
+
+    value: Float[Array, ""]
+    low: Float[Array, ""]
+    high: Float[Array, ""]
+    shares: Float[Array, " source"]
+
+
+class Uncertainty(NamedTuple):
+    """A Gaussian over each region's mean, then each one's local background, then each one's volume in mL.
+
+    Regions are numbered from 0.
+    """
+
+    values: Float[Array, " quantity"]
+    covariances: Float[Array, "source quantity quantity"]
+
+    def mean(self, region: int) -> Interval:
+        return self._interval(self.values[region], {region: jnp.ones(())})
+
+    def total(self, region: int) -> Interval:
+        volume = 2 * len(self.values) // 3 + region
+        slopes = {region: self.values[volume], volume: self.values[region]}
+        return self._interval(self.values[region] * self.values[volume], slopes)
+
+    def ratio(self, region: int, reference: int | None = None) -> Interval:
+        """A region's mean over another's or, by default, over its own background, with Fieller's limits.
+
+        If the denominator may be zero, the upper limit is infinite.
+        """
+        pair = jnp.array([region, len(self.values) // 3 + region if reference is None else reference])
+        (top, bottom), covariances = self.values[pair], self.covariances[:, pair][:, :, pair]
+        (tt, tb), (_, bb) = STANDARD_DEVIATIONS**2 * covariances.sum(axis=0)
+        # The ratios r at which (top − r bottom)² is within its own bound: a r² − 2 b r + c ≤ 0.
+        a, b, c = bottom**2 - bb, top * bottom - tb, top**2 - tt
+        root = jnp.sqrt(jnp.maximum(b**2 - a * c, 0))
+        slopes = jnp.array([bottom, -top])
+        variances = einsum("i,sij,j->s", slopes, covariances, slopes)
+        low, high = jnp.maximum(divide(c, b + root), 0), jnp.where(a > 0, (b + root) / a, jnp.inf)
+        return Interval(top / bottom, low, high, divide(variances, variances.sum()))
+
+    def _interval(self, value: Array, slopes: dict[int, Array]) -> Interval:
+        gradient = (
+            jnp.zeros_like(self.values).at[jnp.array(list(slopes))].set(jnp.stack(list(slopes.values())))
+        )
+        variances = einsum("i,sij,j->s", gradient, self.covariances, gradient)
+        reach = STANDARD_DEVIATIONS * jnp.sqrt(variances.sum())
+        return Interval(
+            value, jnp.maximum(value - reach, 0), value + reach, divide(variances, variances.sum())
+        )

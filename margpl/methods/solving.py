@@ -1,0 +1,106 @@
+"""The three ways in which methods get from their model to an image. A β of None is chosen for the user."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from margpl.errors import InputError
+from margpl.methods.problem import Estimate, Options, Problem
+from margpl.penalties.marginal import Marginal
+from margpl.penalties.quadratic import Penalty, Quadratic, with_beta
+from margpl.pytrees import is_concrete
+from margpl.refine.model import RegionModel
+from margpl.refine.rounds import refine
+from margpl.rivals.kernel import Kernel, KernelProjector
+from margpl.solvers.accelerated import MOST_ITERATIONS, reconstruct
+from margpl.solvers.em import osem
+from margpl.solvers.evidence import FIRST_BETA, Choice, beta_for_resolution, beta_from_data
+from margpl.solvers.likelihood import Likelihood, poisson_likelihood
+from margpl.uptake import Uptake
+
+Beta = Float[Array, ""] | None
+
+
+class EarlyStop(NamedTuple):
+    iterations: Int[Array, ""]
+    kernel: Kernel | None = None
+
+
+def solve_by_em(problem: Problem, model: EarlyStop, beta: Beta, options: Options) -> Estimate:
+    projector = (
+        problem.projector if model.kernel is None else KernelProjector(problem.projector, model.kernel)
+    )
+    subsets = options.subsets or min(10, len(problem.counts))
+    result = osem(problem.counts, projector, model.iterations, subsets, additive=problem.additive)
+    if model.kernel is not None:
+        result = result._replace(image=model.kernel(result.image) * (problem.start.sensitivity > 0))
+    return Estimate(result, {})
+
+
+def _likelihood(problem: Problem, options: Options) -> Likelihood:
+    return poisson_likelihood(problem.counts, problem.projector, problem.additive, options.subsets)
+
+
+def _choice(problem: Problem, penalty: Penalty, beta: Beta, options: Options) -> Choice:
+    if beta is not None:
+        return Choice(problem.start.absolute_beta(beta), jnp.zeros(()), problem.start)
+    if options.resolution_mm is None:
+        return beta_from_data(_likelihood(problem, options), penalty, problem.start)
+    choice = beta_for_resolution(_likelihood(problem, options), penalty, problem.start, options.resolution_mm)
+    if is_concrete(choice) and jnp.isnan(choice.beta):
+        raise InputError(f"No β gives this scan a resolution of {options.resolution_mm:g} mm.")
+    return choice
+
+
+def _relative(problem: Problem, given: Beta, used: Array) -> Array:
+    return used / problem.start.absolute_beta(1.0) if given is None else given
+
+
+def solve_penalized(problem: Problem, penalty: Penalty, beta: Beta, options: Options) -> Estimate:
+    choice = _choice(problem, penalty, beta, options)
+    penalty = with_beta(penalty, choice.beta)
+    result = reconstruct(
+        problem.counts,
+        problem.projector,
+        penalty,
+        additive=problem.additive,
+        start=choice.start,
+        max_iterations=options.iterations or MOST_ITERATIONS,
+        subsets=options.subsets,
+        progress=options.progress,
+    )
+    diagnostics = {"beta_absolute": choice.beta}
+    if isinstance(penalty, Marginal):
+        diagnostics |= penalty.diagnostics(result.image)._asdict()
+    result = result._replace(passes=result.passes + choice.passes)
+    return Estimate(result, diagnostics, _relative(problem, beta, choice.beta))
+
+
+def solve_refined(problem: Problem, model: RegionModel, beta: Beta, options: Options) -> Estimate:
+    if beta is not None and is_concrete(beta) and beta == 0:
+        raise InputError(
+            "The method 'refined' needs β above 0: without smoothness a boundary explains nothing."
+        )
+    from_data = beta is None and options.resolution_mm is None
+    first = _choice(
+        problem, Quadratic(model.uniform, 1.0), jnp.array(FIRST_BETA) if from_data else beta, options
+    )
+    found = refine(
+        _likelihood(problem, options),
+        problem.start,
+        model,
+        first.beta,
+        choose_beta=from_data,
+        max_iterations=options.iterations or MOST_ITERATIONS,
+        progress=options.progress,
+    )
+    means, _, volumes = found.uncertainty.values.reshape(3, -1)
+    diagnostics = {
+        "beta_absolute": found.beta,
+        "anatomy_shift_mm": found.shift_mm,
+        "anatomy_disagrees": found.disagrees,
+    }
+    uptake = Uptake(volumes, means, means * volumes, found.plain_means)
+    beta = _relative(problem, beta, found.beta)
+    return Estimate(found.reconstruction, diagnostics, beta, uptake, found.uncertainty, found.boundary)

@@ -1,0 +1,1 @@
+"""The method `refined`: the emission data move each boundary within its posterior."""

@@ -1,0 +1,82 @@
+"""The Laplace posterior of the regions' means, backgrounds and volumes, split by the source of error."""
+
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from margpl.boundary.level_set import Boundary
+from margpl.boundary.regions import size_loadings
+from margpl.boundary.window import Window
+from margpl.intervals import Uncertainty
+from margpl.numerics import divide, matmul
+from margpl.refine.newton import Template, inner, own_parameters, precision, solve
+from margpl.refine.prior import Prior
+from margpl.solvers.spectrum import Curvature
+from margpl.uptake import SHELL_VOXELS
+
+EDGE_ERROR = 0.06  # The contrast's relative error, times the region's radius in voxels.
+
+
+def laplace_posterior(
+    boundary: Boundary,
+    windows: Sequence[Window],
+    template: Template,
+    smooth: Float[Array, "*grid"],
+    background: Float[Array, "*grid"],
+    curvatures: Sequence[Curvature],
+    prior: Prior,
+) -> Uncertainty:
+    """For a quantity e, v = H⁻¹e is its sensitivity, and vᵀHv its variance: each term of H is one source.
+
+    Args:
+        boundary: At the fitted z.
+        smooth: u.
+        background: How far each voxel counts as background: it is in the object and in no region.
+    """
+    parameters, regions, grid = template.parameters, len(windows), windows[0].whole
+    to_ml = grid.voxel_ml / grid.voxel_size**grid.ndim
+    z = slice(len(parameters.z))
+    values = (
+        jnp.zeros(3 * regions).at[2 * regions :].set(to_ml * jnp.stack([s.size() for s in boundary.splines]))
+    )
+    by_parameter = (
+        jnp.zeros((len(prior.pull), 3 * regions)).at[z, 2 * regions :].set(to_ml * size_loadings(boundary).T)
+    )
+    by_voxel = []
+    for region, (part, window, curvature) in enumerate(zip(template.parts, windows, curvatures, strict=True)):
+        shell = window.cut(background) * (part.distance < -1) * (part.distance > -1 - SHELL_VOXELS)
+        means = jnp.stack([divide(weights, weights.sum()) for weights in (part.fraction, shell)])
+        own, quantities = own_parameters(parameters, region), jnp.array([region, regions + region])
+        values = values.at[quantities].set(matmul(means.reshape(2, -1), window.cut(smooth).ravel()))
+        values = values.at[region].add(matmul(part.mean_terms, parameters.contrasts[region]))
+        spectra = jnp.fft.rfftn(means, axes=range(1, means.ndim))
+        by_voxel.append(
+            jnp.zeros((3 * regions, *spectra.shape[1:]), spectra.dtype).at[quantities].set(spectra)
+        )
+        by_parameter = by_parameter.at[own[-len(part.mean_terms) :], region].add(part.mean_terms)
+        # Where the template rises, u falls to keep the data fitted.
+        by_parameter = by_parameter.at[own].add(
+            -inner(part.slopes, curvature.resolved, by_voxel[-1], window.grid.shape)
+        )
+
+    sensitivity = solve(precision(template, curvatures, prior), by_parameter)
+    is_rigid = jnp.any(boundary.rigid_factor != 0, axis=0)
+    kinds = jnp.full(len(prior.pull), 2).at[z].set(is_rigid.astype(int))
+    shape, registration, smoothing = (
+        matmul(own.T, matmul(prior.precision, own))
+        for own in (sensitivity * (kinds == k)[:, None] for k in range(3))
+    )
+    counting = jnp.zeros_like(smoothing)
+    for region, (part, (data, penalty)) in enumerate(zip(template.parts, curvatures, strict=True)):
+        of_template = jnp.tensordot(
+            sensitivity[own_parameters(parameters, region)].T, part.slopes, 1, precision="highest"
+        )
+        of_smooth = (by_voxel[region] - data * of_template) / (data + penalty)
+        counting += inner(of_smooth + of_template, data, of_smooth + of_template, part.fraction.shape)
+        smoothing += inner(of_smooth, penalty, of_smooth, part.fraction.shape)
+    # Detail that the spline cannot follow, and how a voxel is sampled, move the edge by a little.
+    radii = jnp.stack([spline.coefficients.mean() for spline in boundary.splines]) / grid.voxel_size
+    edge_error = parameters.contrasts[:, 0] * EDGE_ERROR / jnp.maximum(radii, 1)
+    shape += jnp.diag(jnp.pad(edge_error**2, (0, 2 * regions)))
+    return Uncertainty(jnp.maximum(values, 0), jnp.stack([counting, shape, registration, smoothing]))

@@ -1,0 +1,66 @@
+"""What is believed about the template's parameters before the scan."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.linalg import block_diag
+from jaxtyping import Array, Bool, Float
+
+from margpl.boundary.level_set import Boundary
+from margpl.boundary.spline import dense_directions, spline_basis
+from margpl.numerics import matmul
+from margpl.refine.template import Parameters, term_degrees
+
+BENDING_SD = 2.5  # Of the radius's Laplacian over the mean radius: twice that of a 1 : 2 ellipsoid.
+SHARPENING_MEAN, SHARPENING_SD = 0.75, 0.3
+UNEVENNESS = (0.15, 0.07)  # Of the contrast's linear and quadratic terms, over the contrast.
+SLACK_SD_MM = 6.0
+
+
+class Prior(NamedTuple):
+    """A Gaussian over the flattened parameters: −ln p = ½ pᵀ precision p − pullᵀ p."""
+
+    precision: Float[Array, "parameter parameter"]
+    pull: Float[Array, " parameter"]
+
+
+def with_slack(boundary: Boundary) -> Boundary:
+    """Add, as the last of z, a shift that the posterior does not allow for: the data may show one anyway."""
+    slack = boundary.with_registration_error(SLACK_SD_MM, 0.0).factor
+    return Boundary(boundary.splines, slack[:, : boundary.factor.shape[1] + boundary.ndim])
+
+
+def first_guess(boundary: Boundary) -> Parameters:
+    precision, pull = _boundary_prior(boundary, jnp.array(False))
+    contrasts = jnp.zeros((len(boundary.splines), len(term_degrees(boundary.ndim))))
+    return Parameters(jnp.linalg.solve(precision, pull), jnp.asarray(SHARPENING_MEAN, float), contrasts)
+
+
+def _boundary_prior(boundary: Boundary, slack_is_open: Bool[Array, ""]) -> Prior:
+    """z ~ N(0, I), and anatomy is smooth: where the boundary is vague, its wiggles are taken for error."""
+    size = boundary.factor.shape[1]
+    is_shut = (np.arange(size) >= size - boundary.ndim) & ~slack_is_open
+    precision, pull = jnp.diag(jnp.where(is_shut, 1e6, 1.0)), jnp.zeros(size)
+    for region, spline in enumerate(boundary.splines):
+        laplacian = spline_basis(dense_directions(spline.ndim), spline.knots).laplacian
+        bending = laplacian.T @ laplacian * spline.knots / len(laplacian)
+        bending = bending / (BENDING_SD * jnp.mean(jnp.abs(spline.coefficients))) ** 2
+        factor = boundary.shape_factor(region)
+        precision += matmul(factor.T, matmul(bending, factor))
+        pull -= matmul(factor.T, matmul(bending, spline.coefficients))
+    return Prior(precision, pull)
+
+
+def parameter_prior(
+    boundary: Boundary, parameters: Parameters, background: Float[Array, ""], slack_is_open: Bool[Array, ""]
+) -> Prior:
+    """A region's mean contrast is free. How unevenly it may vary is in proportion to it."""
+    shape = _boundary_prior(boundary, slack_is_open)
+    sizes = jnp.hypot(parameters.contrasts[:, :1], 0.1 * background)
+    sds = sizes * np.array([1e3, *UNEVENNESS])[term_degrees(boundary.ndim)]
+    precision = block_diag(shape.precision, SHARPENING_SD**-2, jnp.diag(sds.ravel() ** -2))
+    return Prior(
+        precision,
+        jnp.concatenate([shape.pull, jnp.array([SHARPENING_MEAN / SHARPENING_SD**2]), 0 * sds.ravel()]),
+    )

@@ -1,0 +1,1 @@
+"""Other ways to regularize, from the literature, for comparison."""

@@ -1,0 +1,103 @@
+"""Choosing β without the truth: from the data, or for a resolution."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from margpl.numerics import Scalar, divide, matmul
+from margpl.penalties.quadratic import Penalty, Quadratic, squared_differences, with_beta
+from margpl.solvers import accelerated
+from margpl.solvers.likelihood import Likelihood
+from margpl.solvers.spectrum import Curvature, Spectrum, data_spectrum, multiplicity, penalty_spectrum
+from margpl.solvers.start import START_PASSES, Start
+
+FIRST_BETA = 0.03
+LEAST_BETA, MOST_BETA = 1e-4, 30.0
+ROUNDS, ITERATIONS_PER_ROUND = 4, 2
+LARGEST_FACTOR = 4.0
+
+
+class Choice(NamedTuple):
+    """The paper's β, the passes that choosing it took, and a start for the solver at that β."""
+
+    beta: Float[Array, ""]
+    passes: Float[Array, ""]
+    start: Start
+
+
+def evidence_factor(
+    penalty: Quadratic,
+    image: Float[Array, "*grid"],
+    where: Float[Array, "*grid"],
+    start: Start,
+    data: Spectrum,
+    shape: tuple[int, ...],
+) -> Float[Array, ""]:
+    """What to multiply β by, to raise the marginal likelihood of the data (MacKay, 1992).
+
+    At the best β, twice the penalty equals the number of parameters that the data determine. Both are
+    counted over the voxels `where`.
+    """
+    resolved = Curvature(data, penalty_spectrum(penalty, where, shape)).resolved
+    determined = where.sum() * jnp.sum(resolved * multiplicity(shape))
+    cost = penalty.beta * jnp.sum(
+        where * penalty.weights.values * squared_differences(image, penalty.weights.offsets)
+    )
+    factor = jnp.clip(divide(determined, 2 * cost), 1 / LARGEST_FACTOR, LARGEST_FACTOR)
+    return jnp.clip(factor, *(start.absolute_beta(limit) / penalty.beta for limit in (LEAST_BETA, MOST_BETA)))
+
+
+def _spectrum_in_object(likelihood: Likelihood, start: Start) -> tuple[Spectrum, tuple[int, ...]]:
+    """F at the object's voxel that is nearest to its middle."""
+    shape, indices = start.image.shape, jnp.indices(start.image.shape).reshape(start.image.ndim, -1)
+    inside = start.in_object.ravel()
+    from_middle = jnp.sum((indices - jnp.mean(indices, axis=1, where=inside, keepdims=True)) ** 2, axis=0)
+    voxel = indices[:, jnp.argmin(jnp.where(inside, from_middle, jnp.inf))]
+    return data_spectrum(likelihood, likelihood.expected(start.image), voxel, shape), shape
+
+
+@jax.jit
+def beta_from_data(likelihood: Likelihood, penalty: Penalty, start: Start) -> Choice:
+    """The β under which the data are most probable, with the penalty taken as a Gaussian prior."""
+    data, shape = _spectrum_in_object(likelihood, start)
+
+    def improve(_: int, choice: Choice) -> Choice:
+        current = with_beta(penalty, choice.beta)
+        result = accelerated.solve(likelihood, current, choice.start, 0.0, ITERATIONS_PER_ROUND)
+        quadratic = current.quadratic_at(result.image, start.sensitivity > 0).quadratic
+        beta = choice.beta * evidence_factor(
+            quadratic, result.image, start.in_object.astype(float), start, data, shape
+        )
+        return Choice(beta, choice.passes + result.passes - START_PASSES, start._replace(image=result.image))
+
+    return jax.lax.fori_loop(
+        0, ROUNDS, improve, Choice(start.absolute_beta(FIRST_BETA), jnp.asarray(1.5, float), start)
+    )
+
+
+@jax.jit
+def beta_for_resolution(likelihood: Likelihood, penalty: Penalty, start: Start, fwhm_mm: Scalar) -> Choice:
+    """The β at which a faint point in the middle of the object is this wide (Fessler and Rogers, 1996).
+
+    The width is the mean over the axes. Where no β in range gives it, the result is NaN.
+    """
+    data, shape = _spectrum_in_object(likelihood, start)
+    flat = jnp.full(shape, start.mean_activity)
+    quadratic = with_beta(penalty, 1.0).quadratic_at(flat, start.sensitivity > 0).quadratic
+    unit = Curvature(data, penalty_spectrum(quadratic, start.in_object.astype(float), shape))
+
+    def width(beta: Array) -> Array:
+        response = jnp.fft.irfftn(unit.with_penalty_times(beta).resolved, shape)
+        lines = (
+            jnp.moveaxis(response, axis, 0).reshape(size, -1)[: size // 2, 0]
+            for axis, size in enumerate(shape)
+        )
+        widths = [2 * jnp.interp(-line[0] / 2, -jax.lax.cummin(line), np.arange(len(line))) for line in lines]
+        return matmul(jnp.stack(widths), likelihood.projector.grid.spacing) / len(shape)
+
+    betas = start.absolute_beta(1.0) * np.geomspace(LEAST_BETA, MOST_BETA, 24)
+    log_beta = jnp.interp(fwhm_mm, jax.lax.map(width, betas), jnp.log(betas), left=jnp.nan, right=jnp.nan)
+    return Choice(jnp.exp(log_beta), jnp.asarray(1.5, float), start)

@@ -1,0 +1,78 @@
+"""The objective's curvature near one voxel, taken as a convolution, so that Fourier transforms diagonalize it."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from margpl.geometry.neighbours import Offset
+from margpl.numerics import Scalar, divide, einsum
+from margpl.penalties.quadratic import Quadratic
+from margpl.solvers.likelihood import Likelihood
+
+Spectrum = Float[Array, "*frequencies"]
+
+
+def frequencies(shape: tuple[int, ...]) -> list[np.ndarray]:
+    """Radians per voxel along each axis, in the layout of `rfftn`."""
+    axes = [*map(np.fft.fftfreq, shape[:-1]), np.fft.rfftfreq(shape[-1])]
+    return [2 * np.pi * axis for axis in np.meshgrid(*axes, indexing="ij", sparse=True)]
+
+
+def multiplicity(shape: tuple[int, ...]) -> Float[np.ndarray, "*frequencies"]:
+    """Σ multiplicity × conj(rfftn a) × rfftn b is the inner product of a and b."""
+    last = frequencies(shape)[-1]
+    return np.where((last == 0) | np.isclose(last, np.pi), 1, 2) / np.prod(shape)
+
+
+def difference_spectrum(shape: tuple[int, ...], offset: Offset) -> Spectrum:
+    """The eigenvalues of Σ (λ_i − λ_{i + offset})²."""
+    return 2 - 2 * jnp.cos(
+        sum(jnp.asarray(k) * step for k, step in zip(frequencies(shape), offset, strict=True))
+    )
+
+
+def penalty_spectrum(penalty: Quadratic, where: Float[Array, "*grid"], shape: tuple[int, ...]) -> Spectrum:
+    """P: the penalty's Hessian, with its weights averaged over `where`."""
+    means = divide(einsum("k...,...->k", penalty.weights.values, where), where.sum())
+    spectra = jnp.stack([difference_spectrum(shape, offset) for offset in penalty.weights.offsets])
+    return 2 * penalty.beta * einsum("k,k...->...", means, spectra)
+
+
+@functools.partial(jax.jit, static_argnames="shape")
+def data_spectrum(
+    likelihood: Likelihood,
+    expected: Float[Array, "view *bins"],
+    voxel: Int[Array, " dim"],
+    shape: tuple[int, ...],
+) -> Spectrum:
+    """F: the Fisher information Aᵀ diag(1/expected) A, from its response to a point at `voxel`."""
+    projector = likelihood.projector
+    point = projector.forward(jnp.zeros(projector.grid.shape).at[*voxel].set(1))
+    response = projector.adjoint(point / (expected + 0.01 * jnp.vdot(point, expected) / point.sum()))
+    for axis, size in enumerate(shape):
+        # The response falls off slowly, and cutting it sharply would ring.
+        lags = np.fft.fftfreq(size, 1 / size).round().astype(int)
+        taper = np.cos(np.pi * lags / size).reshape(-1, *[1] * (len(shape) - axis - 1)) ** 2
+        indices = jnp.where(voxel[axis] + lags < 0, response.shape[axis], voxel[axis] + lags)
+        response = jnp.take(response, indices, axis, mode="fill", fill_value=0) * taper
+    spectrum = jnp.fft.rfftn(response).real
+    return jnp.maximum(spectrum, 1e-7 * spectrum.max())
+
+
+class Curvature(NamedTuple):
+    """The data's share of the Hessian, F, and the penalty's, P."""
+
+    data: Spectrum
+    penalty: Spectrum
+
+    @property
+    def resolved(self) -> Spectrum:
+        """F / (F + P): how much of each frequency in the truth reaches the reconstruction."""
+        return self.data / (self.data + self.penalty)
+
+    def with_penalty_times(self, factor: Scalar) -> "Curvature":
+        return Curvature(self.data, factor * self.penalty)
