@@ -11,10 +11,10 @@ from experiments.cases import GEOMETRY
 from experiments.common import Run, with_error
 from margpl.plots.images import show_slice
 from margpl.plots.style import new_figure
-from margpl.simulation.experiment import Metrics, Truth
+from margpl.simulation.experiment import Metrics, Truth, standard_metrics
 from margpl.sweeps.table import Row, mean_and_error
 
-BETAS = np.geomspace(0.003, 3, 7)
+BETAS = np.geomspace(0.001, 1, 7)
 COUNTS = (5e5, 5e6)
 HIDDEN_CENTRE, HIDDEN_RADIUS = np.array([32.0, 14.0, 0.0]), 10.0
 LESION = mp.Lesion(size=0.14, unevenness=0.1)
@@ -22,7 +22,7 @@ LESION = mp.Lesion(size=0.14, unevenness=0.1)
 
 def image_and_step(estimate: mp.Estimate, truth: Truth) -> Metrics:
     step = {} if estimate.uncertainty is None else {"step": estimate.uncertainty.ratio(0).value - 1}
-    return {"image": estimate.reconstruction.image} | step
+    return standard_metrics(estimate, truth) | {"image": estimate.reconstruction.image} | step
 
 
 def phantoms(seed: int) -> dict[str, tuple[mp.Phantom, np.ndarray]]:
@@ -85,6 +85,7 @@ def main(run: Run) -> None:
                 "counts": counts,
                 "background_noise": noise[0] / (counts * activity[background].mean()),
             }
+            row |= {"uptake_error": refined["uptake_error"].mean(), "coverage": refined["coverage"].mean()}
             if name == "no step":
                 rows.append(row | with_error("step", mean_and_error(refined["step"][:, 0])))
                 continue

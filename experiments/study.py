@@ -19,10 +19,21 @@ from margpl.io.outputs import staged, write_json
 from margpl.plots.style import METHOD_COLOURS, new_figure
 from margpl.sweeps.table import Row, mean_and_error, rms_and_error
 
-CASES, COMPARED, OVERCONFIDENT = 400, 64, 120
-BETAS = np.array([0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0])
+CASES, COMPARED, OVERCONFIDENT = 400, 48, 100
+# Relative β in steps of about 3, as ranges of powers of ten.
+POWERS = {
+    "ideal": (-3, 0.5),
+    "plugin": (-3, 1),
+    "averaged": (-3.5, -1),
+    "matched": (-2.5, 0),
+    "blurred": (-3.5, -1),
+    "bowsher": (-3.5, -0.5),
+    "bowsher-asymmetric": (-3.5, -0.5),
+    "rdp": (-4, -1.5),
+    "pls": (-3, -0.5),
+}
+BETAS = {method: 10 ** np.arange(low, high + 0.1, 0.5) for method, (low, high) in POWERS.items()}
 EM_ITERATIONS = (1, 2, 4, 8, 16, 32)
-PENALIZED = ("plugin", "averaged", "matched", "blurred", "bowsher", "bowsher-asymmetric", "rdp", "pls")
 KEPT = ("uptake_error", "image_error", "converged", "coverage", "half_width", "anatomy_disagrees")
 
 
@@ -45,8 +56,9 @@ def run_case(seed: int, number: int, compared: bool, path: Path) -> None:
     if compared:
         for trial, size in [("one voxel", 1.0), ("no error", 0.0)]:
             record(trial, case.conditions(size), ["refined"])
-        record("no error", case.conditions(0.0, BETAS), ["ideal"])
-        record("one voxel", case.conditions(1.0, BETAS), list(PENALIZED))
+        for method, betas in BETAS.items():
+            trial, size = ("no error", 0.0) if method == "ideal" else ("one voxel", 1.0)
+            record(trial, case.conditions(size, betas), [method])
         stopped = [mp.Variant(method, iterations=n) for method in ("osem", "kernel") for n in EM_ITERATIONS]
         record("one voxel", case.conditions(1.0), stopped)
     with staged(path.parent, [path.name], overwrite=True) as scratch:
@@ -103,9 +115,7 @@ def comparison_rows(results: list[dict], hot: np.ndarray) -> list[Row]:
         by_group = {group: {"trial": trial, "method": method, "regions": group} for group in groups}
         for metric, name in [("uptake_error", "rmse"), ("image_error", "image_rmse")]:
             errors = column(results, entry, metric)
-            settings = (
-                EM_ITERATIONS if method in ("osem", "kernel") else ["auto"] if method == "refined" else BETAS
-            )
+            settings = BETAS.get(method, ["auto"] if method == "refined" else EM_ITERATIONS)
             best = {group: np.mean(errors[groups[group]] ** 2, axis=0).argmin() for group in ("hot", "cold")}
             chosen = np.where(groups["hot"], errors[:, best["hot"]], errors[:, best["cold"]])
             for group, members in groups.items():

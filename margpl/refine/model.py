@@ -16,7 +16,7 @@ from margpl.refine.template import Parameters, linearize
 
 MARGIN_VOXELS = 3.5
 EDGE = 0.1  # A slope above this share of the background, per voxel, is taken for an edge.
-LEAST_WEIGHT = 0.04
+LEAST_WEIGHT = 0.01
 
 
 @pytree

@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 from margpl.boundary.level_set import Boundary
 from margpl.geometry.neighbours import eroded
 from margpl.intervals import Uncertainty
-from margpl.numerics import matmul, square_root
+from margpl.numerics import divide, matmul, square_root
 from margpl.penalties.quadratic import Quadratic
 from margpl.pytrees import choose, is_concrete
 from margpl.refine import newton
@@ -148,16 +148,18 @@ def _move_template(likelihood: Likelihood, start: Start, model: RegionModel, sta
 
 def _learn_penalty(start: Start, model: RegionModel, state: State, choose_beta: bool) -> AroundTemplate:
     smooth, penalty = state.result.image - state.penalty.template, state.penalty
-    beta = penalty.beta
+    beta, weights = penalty.beta, model.edge_sparing_weights(smooth, start.background)
     if choose_beta:
         quadratic = Quadratic(penalty.weights, beta)
         # The object's rim says nothing of how smooth its tissue is, and counts only if there is no more.
         tissue = eroded(start.in_object, RIM_VOXELS + 2) + 1e-3 * start.in_object
+        # Nor do edges within it.
+        tissue *= divide(weights.values[0], model.uniform.values[0]) ** 3
         factor = evidence_factor(
             quadratic, smooth, tissue, start, state.data_spectra[0], model.windows[0].grid.shape
         )
         beta = factor * beta
-    return AroundTemplate(model.edge_sparing_weights(smooth, start.background), penalty.template, beta)
+    return AroundTemplate(weights, penalty.template, beta)
 
 
 def _needs_slack(start: Start, model: RegionModel, state: State) -> Bool[Array, ""]:
