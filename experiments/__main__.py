@@ -14,7 +14,7 @@ from experiments.common import Run
 from margpl.io.outputs import versions, write_json
 
 CLAIMS = ("estimators", "posterior", "plugin", "taylor", "averaged", "jensen", "components")
-OTHERS = ("projector_speed", "sweep_speed", "solver", "study", "harm")
+OTHERS = ("projector_speed", "sweep_speed", "study", "harm")
 
 
 def processor() -> str:

@@ -24,7 +24,11 @@ def main(run: Run) -> None:
     best = []
     for axis in run.size(list(AXES), ["boundary_sd"]):
         runs = run.sweep(
-            methods=METHODS, weights=WEIGHTS, beta=run.size(BETAS, BETAS[3:5]), **{axis: AXES[axis]}
+            realisations=32,
+            methods=METHODS,
+            weights=WEIGHTS,
+            beta=run.size(BETAS, BETAS[3:5]),
+            **{axis: AXES[axis]},
         )
         rows = tabulate(runs)
         run.table(f"averaged_{axis}", rows)

@@ -1,4 +1,4 @@
-"""`refined` against the rivals on unseen 3D phantoms, and whether its intervals hold. It resumes if killed."""
+"""`refined` against the rivals on unseen 3D phantoms, and whether its intervals hold. It can resume."""
 
 import concurrent.futures
 import hashlib

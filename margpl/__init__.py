@@ -6,6 +6,7 @@ from margpl.boundary.spline import Spline
 from margpl.errors import InputError
 from margpl.geometry.grid import Grid
 from margpl.geometry.image import Image, resample
+from margpl.intervals import Interval, Uncertainty
 from margpl.io.boundaries import read_boundary, write_boundary
 from margpl.io.images import read_image, write_image
 from margpl.io.interfile import Scan, read_projections, write_projections
@@ -52,6 +53,7 @@ __all__ = [
     "Grid",
     "Image",
     "InputError",
+    "Interval",
     "Lesion",
     "MriModel",
     "Options",
@@ -64,6 +66,7 @@ __all__ = [
     "SpectGeometry",
     "Spline",
     "Sweep",
+    "Uncertainty",
     "Variant",
     "Weights",
     "average_weights",

@@ -49,7 +49,7 @@ def smoothed(image: Float[Array, "*grid"], field: Bool[Array, "*grid"]) -> Float
 
 
 def eroded(mask: Bool[Array, "*grid"], depth: int) -> Bool[Array, "*grid"]:
-    """The voxels more than `depth` steps from any outside the mask. The grid's own border wears nothing away."""
+    """The voxels more than `depth` steps from any outside the mask. The grid's border does not count."""
     offsets = [each for offset in neighbour_offsets(mask.ndim) for each in (offset, opposite(offset))]
 
     def wear(_: int, kept: Array) -> Array:

@@ -42,7 +42,7 @@ class Options:
     """A method's settings, other than β.
 
     Attributes:
-        scheme: The weight scheme. Default: binary, or smooth for `taylor`.
+        scheme: The weight scheme. Default: binary, or smooth for `taylor`. Only the paper's methods have one.
         diagonals: Whether voxels that share only an edge or a corner are neighbours too.
         iterations: For `osem` and `kernel`, how many to run (default 4). For the others, the most to allow.
         subsets: Default: 10 for `osem` and `kernel`, and otherwise one for every four views.

@@ -31,6 +31,7 @@ class Method:
     model: Callable[[Any, models.Scale, Options], models.Model]
     solver: Callable[[Problem, Any, Beta, Options], Estimate] = solve_penalized
     needs: Literal["boundary", "anatomy"] | None = None
+    has_scheme: bool = False
 
     @property
     def has_beta(self) -> bool:
@@ -54,10 +55,10 @@ class Method:
 METHODS = {
     "osem": Method(models.osem, solve_by_em),
     "uniform": Method(models.uniform),
-    "plugin": Method(models.plugin, needs="boundary"),
-    "taylor": Method(models.taylor, needs="boundary"),
-    "averaged": Method(models.averaged, needs="boundary"),
-    "marginal": Method(models.marginal, needs="boundary"),
+    "plugin": Method(models.plugin, needs="boundary", has_scheme=True),
+    "taylor": Method(models.taylor, needs="boundary", has_scheme=True),
+    "averaged": Method(models.averaged, needs="boundary", has_scheme=True),
+    "marginal": Method(models.marginal, needs="boundary", has_scheme=True),
     "matched": Method(models.matched, needs="boundary"),
     "refined": Method(models.refined, solve_refined, needs="boundary"),
     "blurred": Method(models.blurred, needs="boundary"),
@@ -100,7 +101,9 @@ def estimate(
     on_grid = resample(anatomy, problem.projector.grid) if anatomy and chosen.needs == "anatomy" else None
     side = SideInformation(boundary, on_grid)
     if chosen.needs and getattr(side, chosen.needs) is None:
-        raise InputError(f"The method '{name}' needs a region's {chosen.needs}.")
+        raise InputError(f"The method '{name}' needs the {chosen.needs}.")
+    if options.scheme is not None and not chosen.has_scheme:
+        raise InputError(f"The method '{name}' has no weight scheme to choose.")
     if beta is not None and options.resolution_mm is not None:
         raise InputError("Give β or a resolution, but not both.")
     if beta is not None and is_concrete(beta) and not 0 <= beta < jnp.inf:

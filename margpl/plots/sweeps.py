@@ -66,10 +66,9 @@ def bias_variance_figure(rows: Rows, columns: int = 4) -> Figure:
             axes.plot(x[0], y[0], "o", color=colour, markerfacecolor="white", zorder=3)
         axes.set(xlabel="standard deviation of the uptake (%)", ylabel="bias of the uptake (%)")
         axes.set_title(title, fontsize="medium")
-    betas = [row["beta"] for row in rows]
-    figure.suptitle(
-        f"Relative β from {_text(min(betas))} (open circle) to {_text(max(betas))}\nBars: one standard error"
-    )
+    low, high = (extreme(row["beta"] for row in rows) for extreme in (min, max))
+    span = _text(low) if low == high else f"from {low:g} (open circle) to {high:g}"
+    figure.suptitle(f"Relative β {span}\nBars: one standard error")
     figure.legend(
         *all_axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False
     )

@@ -75,7 +75,7 @@ def solve(matrix: Float[Array, "n n"], right: Float[Array, "n k"]) -> Float[Arra
 def _overfitting_correction(
     parameters: Parameters, covariance: Float[Array, "parameter parameter"], prior: Prior
 ) -> Float[Array, " parameter"]:
-    """A strong edge lets a boundary follow more noise, so the joint maximum exaggerates small regions' contrast.
+    """A strong edge can follow more noise, so the joint maximum exaggerates a small region's contrast.
 
     Integrating z out instead adds −½ ln det of its precision. Along the ridge of equal total activity, that
     pulls on a contrast c by −γ / 2c, where γ counts the directions of z that the data determine.

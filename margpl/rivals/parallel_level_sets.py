@@ -48,7 +48,7 @@ class ParallelLevelSets:
 
 @jax.jit
 def parallel_level_sets(anatomy: Float[Array, "*grid"], level: Scalar, beta: Scalar) -> ParallelLevelSets:
-    """ξ = ∇v / √(|∇v|² + η²), where η is the anatomy's mean slope, so that its noise is not taken for edges."""
+    """ξ = ∇v / √(|∇v|² + η²), where η is the anatomy's mean slope, so that noise is no edge."""
     offsets = neighbour_offsets(anatomy.ndim)
     pairs = Weights(closeness(anatomy.shape, offsets), offsets)
     slope = _gradient(anatomy, pairs)

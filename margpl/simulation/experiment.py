@@ -46,7 +46,7 @@ class Conditions(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Variant:
-    """A method with its settings. "ideal" is `plugin` at the true boundary. `iterations` is for EM methods."""
+    """A method with its settings. "ideal" is `plugin` at the true boundary. `iterations` is for EM."""
 
     method: str
     scheme: Scheme | None = None

@@ -1,4 +1,4 @@
-"""The objective's curvature near one voxel, taken as a convolution, so that Fourier transforms diagonalize it."""
+"""The objective's curvature near one voxel, as a convolution, which Fourier transforms diagonalize."""
 
 import functools
 from typing import NamedTuple

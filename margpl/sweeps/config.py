@@ -38,6 +38,10 @@ def _not_boolean(value: Any) -> Any:
     return value
 
 
+def _none_if_auto(value: Any) -> Any:
+    return None if [str(each).lower() for each in _listed(value)] == ["auto"] else value
+
+
 def _distinct(values: tuple[T, ...]) -> tuple[T, ...]:
     if len(set(values)) < len(values):
         raise ValueError("a value is listed twice")
@@ -129,7 +133,8 @@ class PhantomSettings(_Table, frozen=True):
 
     def load(self, scanner: ScannerSettings) -> tuple[Phantom, SpectGeometry]:
         if self.files:
-            phantom = Phantom(**{name: read_image(path) for name, path in self.files.items()})
+            images: dict[str, Any] = {name: read_image(path) for name, path in self.files.items()}
+            phantom = Phantom(**images)
             return phantom, scanner.geometry(phantom.activity.grid)
         changes = self.model_dump(exclude={"name"}, exclude_none=True)
         lesion, geometry = dataclasses.replace(PHANTOMS[self.name or "hot"], **changes), scanner.geometry()
@@ -146,10 +151,14 @@ class Sweep(_Table, frozen=True):
     """
 
     methods: Axis[Annotated[str, _one_of("ideal", *METHODS)]] = ("ideal", "uniform", "plugin", "averaged")
-    beta: Annotated[
-        Axis[NotNegative] | None,
-        BeforeValidator(lambda b: None if isinstance(b, str) and b.lower() == "auto" else b),
-    ] = (0.003, 0.01, 0.03, 0.1, 0.3, 1.0)
+    beta: Annotated[Axis[NotNegative] | None, BeforeValidator(_none_if_auto)] = (
+        0.003,
+        0.01,
+        0.03,
+        0.1,
+        0.3,
+        1.0,
+    )
     counts: Axis[Annotated[float, Field(ge=100, le=1e10)]] = (1e5,)
     mri_noise: Axis[NotNegative] | None = None
     boundary_sd: Axis[NotNegative] | None = None
@@ -163,6 +172,12 @@ class Sweep(_Table, frozen=True):
         PhantomSettings, BeforeValidator(lambda given: {"name": given} if isinstance(given, str) else given)
     ] = PhantomSettings()
     scanner: ScannerSettings = ScannerSettings()
+
+    @pydantic.model_validator(mode="after")
+    def _refined_needs_smoothness(self) -> Self:
+        if "refined" in self.methods and 0 in (self.beta or ()):
+            raise ValueError("the method 'refined' needs every beta to be above 0")
+        return self
 
     def cells(self) -> list[dict[str, float]]:
         """Each combination of the conditions other than β. With no error of the boundary, it is fitted."""

@@ -48,18 +48,27 @@ def reconstruction(study, out, *extra, anatomy="mri.nii.gz", seed="42,-32,106"):
 
 def uptake(out):
     with (out / "uptake.csv").open() as file:
-        return [{key: float(value or "nan") for key, value in row.items()} for row in csv.DictReader(file)]
+        return [
+            {key: float(value or "nan") for key, value in row.items() if key != "note"}
+            for row in csv.DictReader(file)
+        ]
 
 
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_finds_the_lesion_in_3d(margpl, study, tmp_path, method):
-    beta = ("--beta", 0.01) if METHODS[method].has_beta else ()
+    beta = ("--beta", 0.003) if METHODS[method].has_beta else ()
     assert (
         margpl(*reconstruction(study, tmp_path, "--method", method, "--registration-sd", 0.5, *beta)) is None
     )
     run, (region,) = json.loads((tmp_path / "run.json").read_text()), uptake(tmp_path)
-    assert (run["method"], run["converged"]) == (method, method != "osem")
-    assert region["mean"] == pytest.approx(40, rel=0.1)
+    assert (run["method"], run["converged"]) == (method, METHODS[method].has_beta)
+    # Blur takes up to a quarter from a lesion of this size, unless a method keeps its edge.
+    assert 30 < region["mean"] < 44
+    assert (
+        np.isnan(region["mean_low"])
+        == (method != "refined")
+        == ("No interval" in (tmp_path / "uptake.csv").read_text())
+    )
     assert region["volume_ml"] == pytest.approx(4 / 3 * np.pi * RADIUS**3 / 1000, rel=0.02)
     image = mp.read_image(tmp_path / "activity.nii.gz")
     hot = world_points(image.grid)[np.asarray(image.values) > 25]
@@ -70,7 +79,29 @@ def test_a_single_slice_is_a_2d_study(margpl, tmp_path):
     assert margpl(*reconstruction(write_study(tmp_path, 2), tmp_path / "out")) is None
     (region,) = uptake(tmp_path / "out")
     assert region["volume_ml"] == pytest.approx(np.pi * RADIUS**2 * 5 / 1000, rel=0.03)
-    assert region["mean"] == pytest.approx(40, rel=0.15)
+    assert region["mean_low"] < 40 < region["mean_high"] < 46
+
+
+def test_the_default_gives_intervals_and_says_when_the_anatomy_is_out_of_place(
+    margpl, study, tmp_path, capsys
+):
+    mri = mp.read_image(study / "mri.nii.gz")
+    mp.write_image(study / "moved.nii", mp.Image(mri.values, mri.grid.window((0, 0, 3), mri.grid.shape)))
+    assert margpl(*reconstruction(study, tmp_path, "--registration-sd", 1, anatomy="moved.nii")) is None
+    run, (region,) = json.loads((tmp_path / "run.json").read_text()), uptake(tmp_path)
+    assert run["method"] == "refined" and run["anatomy_disagrees"] and "DISAGREE" in capsys.readouterr().out
+    np.testing.assert_allclose(run["anatomy_shift_mm"], [0, 0, -6], atol=1)
+    assert 35 < region["mean_low"] < 40 < region["mean_high"] < 45
+    assert region["total_low"] < 40 * 4 / 3 * np.pi * RADIUS**3 / 1000 < region["total_high"]
+    assert sum(value for key, value in region.items() if key.startswith("share_")) == pytest.approx(
+        1, abs=1e-4
+    )
+    with (tmp_path / "ratios.csv").open() as file:
+        (ratio,) = csv.DictReader(file)
+    assert (
+        ratio["reference"] == "background"
+        and 3.4 < float(ratio["ratio_low"]) < 4 < float(ratio["ratio_high"]) < 4.6
+    )
 
 
 def test_a_run_that_is_cut_short_is_not_called_converged(margpl, study, tmp_path, capsys):

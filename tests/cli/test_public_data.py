@@ -81,3 +81,27 @@ def test_the_sarcoma_from_one_seed(margpl, data, tmp_path):
         for path in (tmp_path / "probability.nii.gz", folder / "MR_T1_mask.nii.gz")
     )
     assert 2 * np.sum(found & contour) / (found.sum() + contour.sum()) >= 0.8
+
+
+def test_the_default_on_the_lesion_study(margpl, data, tmp_path):
+    folder = data / "lesion-study"
+    region = ("--anatomy", folder / "mri.hv", "--seed", "-27,19,-5")
+    assert (
+        margpl(
+            "reconstruct",
+            folder / "projections.hs",
+            "--mu",
+            folder / "mu.hv",
+            *PSF,
+            *region,
+            "--out",
+            tmp_path,
+        )
+        is None
+    )
+    uptake = np.genfromtxt(tmp_path / "uptake.csv", delimiter=",", names=True)
+    assert uptake["mean"] == pytest.approx(11.70, rel=0.025)
+    assert uptake["mean_low"] < 11.70 < uptake["mean_high"]
+    np.testing.assert_allclose(
+        json.loads((tmp_path / "run.json").read_text())["anatomy_shift_mm"], [2.5, -2, 1], atol=0.6
+    )

@@ -7,6 +7,7 @@ from scipy.stats import norm
 
 import margpl as mp
 from margpl.penalties.closed_form import straddle_probability
+from margpl.penalties.matched import matched_penalty
 from tests.support import pair_matrix, sphere, uncertain_blob, world_points
 
 GRIDS = {2: mp.Grid.centred((22, 20), 3.0), 3: mp.Grid.centred((12, 11, 10), (4, 4, 5))}
@@ -124,3 +125,11 @@ def test_taylor_is_right_to_second_order_and_then_leaves_its_range():
     assert clipped > 0.1 and corrected.values.min() >= 0 and corrected.values.max() <= 1
     with pytest.raises(mp.InputError, match="smooth"):
         mp.taylor_weights(small, grid, mp.Binary())
+
+
+def test_matched_weights_add_the_steps_variance_to_the_pairs():
+    grid, boundary = GRIDS[2], mp.Boundary.exact(sphere([2, 1], 16)).with_registration_error(3.0)
+    contrast = jnp.zeros((1, *grid.shape)).at[0, 0, 0].set(1)
+    found = matched_penalty(boundary, grid, contrast, beta=0.5).weights(jnp.full(grid.shape, 4.0)).values
+    straddling = 1 - mp.average_weights(boundary, grid).values
+    np.testing.assert_allclose(found[0, :-1], 1 / (1 + 16 * straddling[0, :-1]), atol=1e-5)

@@ -53,7 +53,7 @@ def test_the_gibbs_priors_normalizer_depends_on_the_boundary():
 
 def test_the_majorizer_touches_the_penalty_and_lies_above_it():
     penalty = penalty_at(0.1)
-    quadratic = penalty.quadratic_at(IMAGE, FIELD)
+    quadratic = penalty.quadratic_at(IMAGE, FIELD).quadratic
     np.testing.assert_allclose(quadratic.gradient(IMAGE), jax.grad(penalty.value)(IMAGE), atol=1e-4)
     other = jnp.roll(IMAGE, 1, axis=0)
     assert quadratic.value(other) - quadratic.value(IMAGE) > penalty.value(other) - penalty.value(IMAGE)

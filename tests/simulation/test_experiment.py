@@ -22,7 +22,7 @@ def scene():
 def test_the_scene_is_the_users_phantom_projected_from_a_finer_grid(scene):
     assert scene.outline.size() == pytest.approx(np.pi * 18 * 14, rel=0.005)
     np.testing.assert_allclose(scene.outline.centre, [6, -4], atol=0.05)
-    assert scene.true_mean / scene.activity.max() == pytest.approx(1, abs=0.04)
+    assert scene.true_mean / scene.activity.max() == pytest.approx(1, abs=1e-3)
     assert scene.projections.sum() == pytest.approx(1)
     assert 0.002 < relative_error(scene.projector.forward(scene.activity), scene.projections) < 0.03
 

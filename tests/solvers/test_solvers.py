@@ -101,7 +101,7 @@ def test_a_batch_gives_what_single_runs_give():
 def test_de_pierro_rises_monotonically_to_the_same_optimum():
     projector, counts = study()[0], scan(1e4, 0.5)
     penalty = mp.Quadratic(mp.average_weights(uncertain_blob(2), projector.grid), 0.5)
-    value = penalty.quadratic_at(None, study()[1].sum(axis=0).reshape(20, 20) > 0).value
+    value = penalty.quadratic_at(None, study()[1].sum(axis=0).reshape(20, 20) > 0).quadratic.value
     images = [mp.de_pierro(counts, projector, penalty, n, additive=0.5).image for n in [*range(12), 2000]]
     assert np.all(np.diff([objective(counts, value, image) for image in images]) > 0)
     np.testing.assert_allclose(

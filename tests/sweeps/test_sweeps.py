@@ -132,6 +132,7 @@ def test_the_standard_errors_match_the_spread_of_repeated_cells():
         ("methods = ['plugn']", "'plugn' is not one of"),
         ("beta = [0.1, -1]", "beta: .* not -1"),
         ("beta = [true]", "beta: "),
+        ("methods = 'refined'\nbeta = [0, 1]", "above 0"),
         ("beta = []", "beta: "),
         ("beta = [1, 1]", "twice"),
         ("counts = nan", "counts: "),

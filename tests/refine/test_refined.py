@@ -1,0 +1,105 @@
+import functools
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import margpl as mp
+from tests.support import ellipsoid, sphere
+
+GEOMETRY = mp.SpectGeometry.circular(40, 48, 1, 4.0, 120.0)
+HOT, COLD = np.array([-22.0, 5]), np.array([20.0, 0])
+
+
+@functools.cache
+def scan(hot=50.0, cold=3.0, hidden=0.0):
+    """Two regions in a body of 10, projected from a grid four times as fine."""
+    fine, collimator = GEOMETRY.refined(4), mp.Collimator(0.02, 1.5)
+    discs = [(10, 0, 85.0), (hot - 10, HOT, 16.0), (cold - 10, COLD, 18.0), (hidden, [0, -50], 9.0)]
+    activity = sum(level * ellipsoid(fine.grid(), centre, radius) for level, centre, radius in discs)
+    expected = mp.spect_projector(fine, mu=None, collimator=collimator).forward(activity)
+    counts = np.random.default_rng(0).poisson(expected.reshape(40, 48, 4).sum(axis=2) / 16)
+    return mp.Problem.of(counts, mp.spect_projector(GEOMETRY, mu=None, collimator=collimator))
+
+
+def anatomy(shift=0.0, growth=0.0, registration_sd=2.0):
+    splines = (
+        sphere(HOT + np.array([shift, 0]), 16 + growth),
+        sphere(COLD + np.array([shift, 0]), 18 - growth),
+    )
+    regions = [mp.Boundary.gaussian(spline, (growth**2 + 0.01) * np.eye(12)) for spline in splines]
+    return mp.Boundary.joined(regions).with_registration_error(registration_sd)
+
+
+def holds(interval, truth, within):
+    return interval.low < truth < interval.high and interval.high - interval.low < 2 * within
+
+
+@pytest.mark.parametrize(
+    ("shift", "registration_sd", "disagrees"),
+    [(0, 2.0, False), (3, 2.0, False), (9, 2.0, True), (4, 0.0, True)],
+)
+def test_two_regions_out_of_place_are_moved_back_and_measured(shift, registration_sd, disagrees):
+    found = mp.estimate(scan(), anatomy(shift, registration_sd=registration_sd))
+    assert found.reconstruction.converged and found.reconstruction.image.min() >= 0
+    assert found.diagnostics["anatomy_disagrees"] == disagrees
+    np.testing.assert_allclose(found.diagnostics["anatomy_shift_mm"], [-shift, 0], atol=0.5)
+    assert holds(found.uncertainty.mean(0), 50, within=2) and holds(found.uncertainty.mean(1), 3, within=1)
+    assert holds(found.uncertainty.ratio(0), 5, within=0.4) and holds(
+        found.uncertainty.ratio(1, 0), 0.06, within=0.02
+    )
+
+
+def test_a_wrong_size_is_corrected_and_widens_the_interval():
+    sure, unsure = mp.estimate(scan(), anatomy()), mp.estimate(scan(), anatomy(growth=3.0))
+    volume = np.pi * 16**2 * 4 / 1000
+    assert holds(unsure.uncertainty.mean(0), 50, within=5) and holds(
+        unsure.uncertainty.total(0), 50 * volume, within=12
+    )
+    assert unsure.uptake.volume_ml[0] == pytest.approx(volume, rel=0.08)
+    assert (
+        unsure.uncertainty.mean(0).high - unsure.uptake.mean[0]
+        > sure.uncertainty.mean(0).high - sure.uptake.mean[0]
+    )
+    assert mp.estimate(scan(), anatomy(growth=3.0), "plugin").uptake.mean[0] < 45
+
+
+def test_a_boundary_with_no_change_in_uptake_makes_no_step_and_a_hidden_lesion_survives():
+    found = mp.estimate(scan(hot=10.0, cold=10.0, hidden=30.0), anatomy())
+    assert all(abs(found.uncertainty.ratio(region).value - 1) < 0.05 for region in (0, 1))
+    assert found.reconstruction.image[ellipsoid(GEOMETRY.grid(), [0, -50], 9.0) > 0.9].mean() > 33
+
+
+def test_intervals_cover_over_repeated_studies():
+    config = mp.Sweep(
+        methods="refined",
+        beta="auto",
+        boundary_sd=1,
+        registration_sd=2,
+        counts=2e5,
+        realisations=80,
+        phantom={"name": "irregular", "size": 0.15, "seed": 7},
+        scanner={"size": 40, "views": 32},
+    )
+    (row,) = mp.sweep(config)
+    assert row["coverage"] > 0.85 and row["half_width"] < 3 * row["rmse"] < 0.15
+    assert row["beta"] == "auto" and row["not_converged"] <= 2
+
+
+def test_intervals_of_totals_and_ratios_match_sampling():
+    values, root = np.array([8.0, 2, 3]), np.array([[0.3, 0, 0], [0.1, 0.3, 0], [-0.1, 0, 0.1]])
+    covariance = root @ root.T
+    uncertainty = mp.Uncertainty(
+        jnp.array(values), jnp.stack([0.75 * covariance, 0.25 * covariance, 0 * root, 0 * root])
+    )
+    mean, background, volume = np.random.default_rng(0).multivariate_normal(values, covariance, 200_000).T
+    for interval, samples in [
+        (uncertainty.mean(0), mean),
+        (uncertainty.total(0), mean * volume),
+        (uncertainty.ratio(0), mean / background),
+    ]:
+        np.testing.assert_allclose(
+            [interval.low, interval.high], np.quantile(samples, [0.025, 0.975]), rtol=0.005
+        )
+        np.testing.assert_allclose(interval.shares, [0.75, 0.25, 0, 0], atol=1e-5)
+    assert uncertainty._replace(values=jnp.array([8, 0.3, 3])).ratio(0).high == np.inf
