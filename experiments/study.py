@@ -37,8 +37,8 @@ EM_ITERATIONS = (1, 2, 4, 8, 16, 32)
 KEPT = ("uptake_error", "image_error", "converged", "coverage", "half_width", "anatomy_disagrees")
 
 
-def run_case(seed: int, number: int, compared: bool, path: Path) -> None:
-    """Every run on one phantom, as {"trial/method": {metric: one value for each setting}}."""
+def run_case(seed: int, number: int, part: str, path: Path) -> None:
+    """Run `refined` or the others on one phantom. Save {"trial/method": {metric: value at each setting}}."""
     case = random_case(seed, number)
     scene, results = case.scene(), {}
 
@@ -49,13 +49,15 @@ def run_case(seed: int, number: int, compared: bool, path: Path) -> None:
             for name in filter(metrics.__contains__, KEPT):
                 entry.setdefault(name, []).extend(metrics[name].tolist())
 
-    error = np.random.default_rng([seed, number, 1]).uniform(0, 1.5)
-    record("told", case.conditions(error), ["refined"])
-    if number < OVERCONFIDENT:
-        record("twice", case.conditions(error)._replace(overconfidence=2.0), ["refined"])
-    if compared:
-        for trial, size in [("one voxel", 1.0), ("no error", 0.0)]:
-            record(trial, case.conditions(size), ["refined"])
+    if part == "refined":
+        conditions = case.conditions(np.random.default_rng([seed, number, 1]).uniform(0, 1.5))
+        record("told", conditions, ["refined"])
+        if number < OVERCONFIDENT:
+            record("twice", conditions._replace(overconfidence=2.0), ["refined"])
+        if number < COMPARED:
+            record("one voxel", case.conditions(1.0), ["refined"])
+            record("no error", case.conditions(0.0), ["refined"])
+    else:
         for method, betas in BETAS.items():
             trial, size = ("no error", 0.0) if method == "ideal" else ("one voxel", 1.0)
             record(trial, case.conditions(size, betas), [method])
@@ -80,7 +82,9 @@ def results_of(run: Run) -> list[dict]:
     code = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
     folder = run.out / "unfinished" / f"study-{run.seed}-{code}"
     folder.mkdir(parents=True, exist_ok=True)
-    paths = [folder / f"{number}.json" for number in range(run.size(CASES, 4))]
+    numbers = range(run.size(CASES, 4))
+    parts = [(n, "refined") for n in numbers] + [(n, "others") for n in numbers[:COMPARED]]
+    paths = {(number, part): folder / f"{number}-{part}.json" for number, part in parts}
     workers = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 2, 8)
     context = multiprocessing.get_context("spawn")
     cores = context.Queue()
@@ -88,16 +92,17 @@ def results_of(run: Run) -> list[dict]:
         cores.put(core)
     with concurrent.futures.ProcessPoolExecutor(workers, context, take_a_core, (cores,)) as pool:
         jobs = [
-            pool.submit(run_case, run.seed, n, n < COMPARED, path)
-            for n, path in enumerate(paths)
-            if not path.exists()
+            pool.submit(run_case, run.seed, *job, path) for job, path in paths.items() if not path.exists()
         ]
         try:
             for job in track(jobs, "Phantoms"):
                 job.result()
         finally:
             pool.shutdown(cancel_futures=True)
-    return [json.loads(path.read_bytes()) for path in paths]
+    results: list[dict] = [{} for _ in numbers]
+    for (number, _), path in paths.items():
+        results[number] |= json.loads(path.read_bytes())
+    return results
 
 
 def column(results: list[dict], entry: str, metric: str) -> np.ndarray:

@@ -50,8 +50,8 @@ class Uncertainty(NamedTuple):
         root = jnp.sqrt(jnp.maximum(b**2 - a * c, 0))
         slopes = jnp.array([bottom, -top])
         variances = einsum("i,sij,j->s", slopes, covariances, slopes)
-        low, high = jnp.maximum(divide(c, b + root), 0), jnp.where(a > 0, (b + root) / a, jnp.inf)
-        return Interval(top / bottom, low, high, divide(variances, variances.sum()))
+        low, high = jnp.maximum(divide(c, b + root), 0) * (top > 0), jnp.where(a > 0, (b + root) / a, jnp.inf)
+        return Interval(jnp.maximum(top, 0) / bottom, low, high, divide(variances, variances.sum()))
 
     def _interval(self, value: Array, slopes: dict[int, Array]) -> Interval:
         gradient = (
@@ -59,6 +59,7 @@ class Uncertainty(NamedTuple):
         )
         variances = einsum("i,sij,j->s", gradient, self.covariances, gradient)
         reach = STANDARD_DEVIATIONS * jnp.sqrt(variances.sum())
+        estimate = jnp.maximum(value, 0)  # Activity is not negative.
         return Interval(
-            value, jnp.maximum(value - reach, 0), value + reach, divide(variances, variances.sum())
+            estimate, jnp.maximum(value - reach, 0), estimate + reach, divide(variances, variances.sum())
         )

@@ -27,12 +27,14 @@ class Uptake(NamedTuple):
             of each voxel that is inside.
         total: mean × volume_ml.
         plain_mean: Σ f λ / Σ f, which mixes in some background even on a perfect image.
+        share_in_field: How much of the region the image holds. The rest is taken to be like it.
     """
 
     volume_ml: Float[Array, " region"]
     mean: Float[Array, " region"]
     total: Float[Array, " region"]
     plain_mean: Float[Array, " region"]
+    share_in_field: Float[Array, " region"]
 
 
 class UptakeGauge(NamedTuple):
@@ -42,10 +44,11 @@ class UptakeGauge(NamedTuple):
     mean: Float[Array, "region *grid"]
     plain_mean: Float[Array, "region *grid"]
     contrast: Float[Array, "region *grid"]
+    share_in_field: Float[Array, " region"]
 
     def __call__(self, image: Float[Array, "*grid"]) -> Uptake:
         mean, plain_mean = (einsum("r...,...->r", weights, image) for weights in (self.mean, self.plain_mean))
-        return Uptake(self.volume_ml, mean, mean * self.volume_ml, plain_mean)
+        return Uptake(self.volume_ml, mean, mean * self.volume_ml, plain_mean, self.share_in_field)
 
 
 def regional_uptake(image: Image, boundary: Boundary) -> Uptake:
@@ -55,7 +58,8 @@ def regional_uptake(image: Image, boundary: Boundary) -> Uptake:
 
 def uptake_gauge(boundary: Boundary, grid: Grid) -> UptakeGauge:
     certain = Boundary.exact(*boundary.splines)
-    gauge, seen = _gauge(certain, window_around(certain, grid, SHELL_VOXELS * grid.voxel_size))
+    gauge = _gauge(certain, window_around(certain, grid, SHELL_VOXELS * grid.voxel_size))
+    seen = gauge.share_in_field
     if is_concrete(seen) and seen.min() < 0.5:
         raise InputError(
             f"Only {seen.min():.0%} of region {seen.argmin() + 1} lies in the emission image: "
@@ -65,7 +69,7 @@ def uptake_gauge(boundary: Boundary, grid: Grid) -> UptakeGauge:
 
 
 @functools.partial(jax.jit, static_argnames="window")
-def _gauge(boundary: Boundary, window: Window) -> tuple[UptakeGauge, Float[Array, " region"]]:
+def _gauge(boundary: Boundary, window: Window) -> UptakeGauge:
     fractions, distances = fractions_and_distances(boundary, window.grid)
     regions = len(fractions)
     levels = jnp.concatenate([fractions, 1 - fractions.sum(axis=0, keepdims=True)])
@@ -79,6 +83,7 @@ def _gauge(boundary: Boundary, window: Window) -> tuple[UptakeGauge, Float[Array
     voxels = fractions.sum(axis=range(1, fractions.ndim), keepdims=True)
     volumes = region_sizes(boundary, window.grid).volume_ml
     own, background = jnp.stack([own_and_background(region) for region in range(regions)], axis=1)
-    functions = (own, divide(fractions, voxels), own - background)
-    gauge = UptakeGauge(volumes, *(window.embed(function, outside=0) for function in functions))
-    return gauge, voxels.ravel() * window.grid.voxel_ml / volumes
+    mean, plain_mean, contrast = (
+        window.embed(f, outside=0) for f in (own, divide(fractions, voxels), own - background)
+    )
+    return UptakeGauge(volumes, mean, plain_mean, contrast, voxels.ravel() * window.grid.voxel_ml / volumes)

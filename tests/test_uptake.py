@@ -18,6 +18,13 @@ def test_a_perfect_image_gives_the_true_means_of_two_close_regions(ndim):
     assert uptake.plain_mean[0] < 9.6
 
 
+def test_the_share_of_a_region_that_the_image_holds():
+    image = mp.Image(np.ones((10, 20)), mp.Grid.centred((10, 20), 4.0))
+    uptake = mp.regional_uptake(image, mp.Boundary.exact(sphere([14, 0], 12)))
+    assert uptake.share_in_field[0] == pytest.approx(2 / 3 + 3**0.5 / (4 * np.pi), abs=0.01)
+    assert uptake.mean[0] == pytest.approx(1, abs=1e-4)
+
+
 def test_a_region_outside_the_image_is_refused():
     with pytest.raises(mp.InputError, match="do not overlap"):
         mp.regional_uptake(

@@ -26,24 +26,24 @@ class RegionSizes(NamedTuple):
 @functools.partial(jax.jit, static_argnames="grid")
 def region_sizes(boundary: Boundary, grid: Grid) -> RegionSizes:
     """The regions' sizes. A 2D region is as thick as the slice of `grid`."""
-    to_ml = grid.voxel_ml / grid.voxel_size**grid.ndim
-    loadings = boundary.radial_loadings()
-    return RegionSizes(
-        volume_ml=to_ml * jnp.stack([spline.size() for spline in boundary.splines]),
-        volume_sd_ml=to_ml * norm(size_loadings(boundary)),
-        radial_sd_mm=jnp.sqrt(jnp.mean(jnp.sum(loadings**2, axis=-1), axis=-1)),
-    )
+    volumes, loadings = volumes_and_loadings(boundary, grid)
+    radial_variance = jnp.mean(jnp.sum(boundary.radial_loadings() ** 2, axis=-1), axis=-1)
+    return RegionSizes(volumes, norm(loadings), jnp.sqrt(radial_variance))
 
 
-def size_loadings(boundary: Boundary) -> Float[Array, "region z"]:
-    """How each region's area or volume, in mm² or mm³, depends on z."""
+def volumes_and_loadings(
+    boundary: Boundary, grid: Grid
+) -> tuple[Float[Array, " region"], Float[Array, "region z"]]:
+    """Each region's volume in mL, and how it depends on z."""
     ndim, directions = boundary.ndim, dense_directions(boundary.ndim)
     radii = jnp.stack([spline.radius(directions) for spline in boundary.splines])
-    return (
+    growth = (
         einsum("rd,rdz->rz", radii ** (ndim - 1), boundary.radial_loadings())
         * FULL_ANGLE[ndim]
         / len(directions)
     )
+    to_ml = grid.voxel_ml / grid.voxel_size**ndim
+    return to_ml * jnp.stack([spline.size() for spline in boundary.splines]), to_ml * growth
 
 
 def region_probability(boundary: Boundary, grid: Grid) -> Image:

@@ -35,6 +35,8 @@ def project(
         collimator, attenuation = options.parse_collimator(psf), options.read_mu(mu, no_attenuation)
         activity, scan = read_image(image), read_projections(like)
         extra = options.read_additive(additive, scan)
+        if np.min(np.asarray(activity.values)) < 0:
+            raise InputError(f"{image}: activity cannot be negative. Set its negative voxels to zero.")
         if attenuation is not None and not attenuation.grid.overlaps(activity.grid):
             raise InputError(f"The attenuation map {mu} and the image {image} do not overlap.")
         geometry = scan.geometry.centred_on(activity.grid)
@@ -43,7 +45,10 @@ def project(
             width = width_to_hold(geometry, activity)
             projector = spect_projector(geometry, mu=attenuation, collimator=collimator, width=width)
             per_voxel = (projector.grid.voxel_size / activity.grid.voxel_size) ** activity.grid.ndim
-            counts = projector.forward(per_voxel * resample(activity, projector.grid)) + extra
+            in_field = per_voxel * resample(activity, projector.grid)
+            counts = projector.forward(in_field) + extra
+        if in_field.sum() < 0.99 * (total := activity.values.sum()):
+            console.print(f"{1 - in_field.sum() / total:.0%} of the activity is beyond the detector's rows.")
         if not np.isclose(per_voxel, 1, rtol=1e-3):
             console.print(
                 f"The image has {per_voxel:.4g} voxels to a detector-sized one. Each counts in full."

@@ -19,9 +19,7 @@ from margpl.methods.problem import Estimate
 FORMAT_VERSION = 1
 RESULT_FILES = ("activity.nii.gz", "activity.png", "uptake.csv", "ratios.csv", "run.json")
 LIMITS = ("mean_low", "mean_high", "total_low", "total_high")
-NO_INTERVAL = (
-    "No interval: this method cannot tell its bias from smoothing and boundary error. Use 'refined'."
-)
+LEAST_SHARE_IN_FIELD = 0.9
 INTERVALS = (
     "95% limits: mean {mean_low:.4g} to {mean_high:.4g}, total {total_low:.4g} to {total_high:.4g}. "
     "Variance: counting {share_counting:.0%}, boundary {share_boundary:.0%}, "
@@ -35,33 +33,42 @@ def _shares(interval: Interval) -> dict[str, Any]:
     }
 
 
+def _why_no_interval(estimate: Estimate, region: int) -> str | None:
+    assert estimate.uptake is not None
+    seen = estimate.uptake.share_in_field[region]
+    if seen < LEAST_SHARE_IN_FIELD:
+        return f"No interval: the scan sees only {seen:.0%} of the region. The rest is taken to be like it."
+    if estimate.uncertainty is None:
+        return "No interval: this method cannot tell its bias from blur and boundary error. Use 'refined'."
+    return None if estimate.reconstruction.converged else "No interval: the solver did not converge."
+
+
 def uptake_rows(estimate: Estimate) -> list[dict[str, Any]]:
     rows = []
-    for region, (volume, mean, total, plain_mean) in enumerate(
+    for region, (volume, mean, total, plain, _) in enumerate(
         zip(*jax.device_get(estimate.uptake or ()), strict=True)
     ):
         row = {"region": region + 1, "volume_ml": volume, "mean": mean, "total": total} | dict.fromkeys(
             LIMITS
         )
-        if estimate.uncertainty is None:
-            rows.append(row | {"plain_mean": plain_mean, "note": NO_INTERVAL})
-        elif not estimate.reconstruction.converged:
-            rows.append(row | {"plain_mean": plain_mean, "note": "No interval: the solver did not converge."})
-        else:
-            of_mean, of_total = estimate.uncertainty.mean(region), estimate.uncertainty.total(region)
-            limits = dict(zip(LIMITS, (of_mean.low, of_mean.high, of_total.low, of_total.high), strict=True))
-            rows.append(row | limits | {"plain_mean": plain_mean} | _shares(of_mean))
+        row |= {"plain_mean": plain}
+        if (reason := _why_no_interval(estimate, region)) or estimate.uncertainty is None:
+            rows.append(row | {"note": reason})
+            continue
+        of_mean, of_total = estimate.uncertainty.mean(region), estimate.uncertainty.total(region)
+        limits = dict(zip(LIMITS, (of_mean.low, of_mean.high, of_total.low, of_total.high), strict=True))
+        rows.append(row | limits | _shares(of_mean))
     return rows
 
 
 def ratio_rows(estimate: Estimate) -> list[dict[str, Any]]:
-    """Each region's mean over its own background's, and over each other region's."""
-    if estimate.uncertainty is None or estimate.uptake is None or not estimate.reconstruction.converged:
+    """Each region's mean over its own background's, and over each other region's, where that is not zero."""
+    if estimate.uncertainty is None or estimate.uptake is None:
         return []
-    regions, rows = range(len(estimate.uptake.mean)), []
+    regions, rows = [r for r in range(len(estimate.uptake.mean)) if not _why_no_interval(estimate, r)], []
     for region, other in itertools.product(regions, [None, *regions]):
-        if other != region:
-            ratio = estimate.uncertainty.ratio(region, other)
+        ratio = estimate.uncertainty.ratio(region, other)
+        if other != region and 0 <= ratio.value < np.inf:
             names = {"region": region + 1, "reference": "background" if other is None else other + 1}
             rows.append(
                 names
@@ -73,8 +80,11 @@ def ratio_rows(estimate: Estimate) -> list[dict[str, Any]]:
 
 def anatomy_check(estimate: Estimate) -> list[str]:
     """What the scan says of the anatomy's position, if the method asked."""
-    if "anatomy_shift_mm" not in estimate.diagnostics:
+    if estimate.uncertainty is None or estimate.uptake is None or not estimate.reconstruction.converged:
         return []
+    steps = [estimate.uncertainty.ratio(region) for region in range(len(estimate.uptake.mean))]
+    if all(step.low < 1 < step.high for step in steps):
+        return ["The scan shows no clear step at the boundary, so it cannot check the anatomy's position."]
     shift = ", ".join(f"{mm:+.1f}" for mm in estimate.diagnostics["anatomy_shift_mm"])
     if not estimate.diagnostics["anatomy_disagrees"]:
         return [f"The scan moves the anatomy by ({shift}) mm in RAS, which its stated error allows."]

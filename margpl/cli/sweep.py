@@ -17,6 +17,7 @@ from margpl.plots.sweeps import bias_variance_figure, rmse_map_figure
 from margpl.sweeps import table
 from margpl.sweeps.checkpoint import MANIFEST
 from margpl.sweeps.config import read_sweep
+from margpl.sweeps.devices import failing_together
 
 FIGURES = {"bias_variance": bias_variance_figure, "rmse_maps": rmse_map_figure}
 RESULT_FILES = (*(f"{name}.{kind}" for name in FIGURES for kind in ("png", "pdf")), "results.csv")
@@ -48,11 +49,12 @@ def sweep(
     settings, checkpoint = read_sweep(config), out / "checkpoint"
     _join(slurm, coordinator, processes, process_id)
     with contextlib.ExitStack() as stack:
-        if jax.process_index() == 0:
-            # Results beside a checkpoint are that sweep's own, and the checkpoint refuses any other sweep.
-            folder = stack.enter_context(
-                staged(out, RESULT_FILES, overwrite or (checkpoint / MANIFEST).exists())
-            )
+        with failing_together():
+            if jax.process_index() == 0:
+                # Results beside a checkpoint are that sweep's own, and it refuses any other sweep.
+                folder = stack.enter_context(
+                    staged(out, RESULT_FILES, overwrite or (checkpoint / MANIFEST).exists())
+                )
         with stage("Sweeping") as report:
 
             def progress(done: int, total: int) -> None:

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
 from margpl.errors import InputError
+from margpl.numerics import matmul
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,6 +94,10 @@ class Grid:
     def to_indices(self, points: ArrayLike) -> Float[np.ndarray, "... dim"]:
         return (np.asarray(points) - self.origin) @ np.linalg.inv(self.steps).T
 
+    def locate(self, points: Float[Array, "... dim"]) -> Float[Array, "... dim"]:
+        """`to_indices` for points that may be traced."""
+        return matmul(points - self.origin, np.linalg.inv(self.steps).T)
+
     def contains(self, point: ArrayLike) -> bool:
         indices = self.to_indices(point)
         return bool(np.all((indices >= -0.5) & (indices <= np.array(self.shape) - 0.5)))
@@ -103,7 +108,10 @@ class Grid:
 
     def overlaps(self, other: "Grid") -> bool:
         """Whether the two grids' boxes meet, as far as their own axes can tell."""
-        if self.ndim != other.ndim:
+        apart = (
+            abs(self.centre[2] - other.centre[2]) > abs(self.affine[2, 2]) / 2 + abs(other.affine[2, 2]) / 2
+        )
+        if self.ndim != other.ndim or (self.ndim == 2 and apart):
             return False
         seen = ((a.to_indices(b.corners()), a.shape) for a, b in [(self, other), (other, self)])
         return all(np.all((i.max(0) > -0.5) & (i.min(0) < np.array(shape) - 0.5)) for i, shape in seen)

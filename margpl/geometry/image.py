@@ -11,7 +11,6 @@ from jaxtyping import Array, Bool, Float
 
 from margpl.errors import InputError
 from margpl.geometry.grid import Grid
-from margpl.numerics import einsum
 from margpl.pytrees import pytree, static
 
 
@@ -28,7 +27,7 @@ def interpolate(
 ) -> tuple[Float[Array, "*points"], Bool[Array, "*points"]]:
     """The linear interpolant at world points, continued past the border, and which points are inside."""
     grid = image.grid
-    indices = einsum("ij,...j->i...", np.linalg.inv(grid.steps), points - grid.origin)
+    indices = jnp.moveaxis(grid.locate(points), -1, 0)
     inside = [jnp.abs(index - (n - 1) / 2) <= n / 2 for index, n in zip(indices, grid.shape, strict=True)]
     values = map_coordinates(jnp.asarray(image.values, float), list(indices), order=1, mode="nearest")
     return values, functools.reduce(jnp.logical_and, inside)

@@ -145,8 +145,14 @@ def _slice_spacing(header: Header, pixel: float, slices: int) -> float:
     if slices == 1 and not header.has(key):
         return pixel
     value = header.length(key)
-    # Some writers put millimetres under a key in pixels. The value is then the pixel size itself.
-    return value if "mm" in key or np.isclose(value, pixel, rtol=1e-3) else value * pixel
+    if "mm" in key or not np.isclose(value, pixel, rtol=1e-3):
+        return value if "mm" in key else value * pixel
+    # Some writers put the pixel size, in mm, under a key in pixels. Only a plain whole number may be meant.
+    if header.text(key).isdigit() and value != 1:
+        raise header.error(
+            f"'{key}' may mean {value:g} mm or {value * pixel:g} mm. Add 'scaling factor (mm/pixel) [3]'."
+        )
+    return value
 
 
 def write_interfile_image(path: Path, image: Image) -> None:

@@ -28,6 +28,10 @@ def read_nifti(path: Path) -> tuple[np.ndarray, Float[np.ndarray, "4 4"]]:
         raise InputError(f"{path}: the file is truncated, damaged or not NIfTI ({cause}).") from error
     if values.ndim < 2 or values.size > np.prod(values.shape[:3]):
         raise InputError(f"{path}: this is not one 2D or 3D image: its shape is {values.shape}.")
+    if not (file.header["qform_code"] or file.header["sform_code"]):
+        raise InputError(
+            f"{path}: it has no qform or sform, so left cannot be told from right. Save it with one."
+        )
     scale = _MM_PER_UNIT.get(file.header.get_xyzt_units()[0], 1.0)
     return values.reshape((*values.shape, 1)[:3]), np.diag([scale, scale, scale, 1.0]) @ file.affine
 

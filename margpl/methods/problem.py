@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
@@ -34,6 +35,15 @@ class Problem(NamedTuple):
         start = warm_start(counts, projector, additive=additive)
         if is_concrete(start) and not start.mean_activity > 0:
             raise InputError("The projections hold no counts from the field of view.")
+        if is_concrete(counts, additive):
+            total, extra = (
+                np.asarray(counts, float).sum(),
+                np.asarray(additive, float).mean() * np.size(counts),
+            )
+            if extra > total:
+                raise InputError(
+                    f"The additive term totals {extra:.4g}, which is more than all {total:.4g} counts."
+                )
         return Problem(jnp.asarray(counts, float), projector, jnp.asarray(additive, float), start)
 
 

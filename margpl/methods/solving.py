@@ -101,6 +101,7 @@ def solve_refined(problem: Problem, model: RegionModel, beta: Beta, options: Opt
         "anatomy_shift_mm": found.shift_mm,
         "anatomy_disagrees": found.disagrees,
     }
-    uptake = Uptake(volumes, means, means * volumes, found.plain_means)
+    means = jnp.maximum(means, 0)
+    uptake = Uptake(volumes, means, means * volumes, found.plain_means, found.ml_in_field / volumes)
     beta = _relative(problem, beta, found.beta)
     return Estimate(found.reconstruction, diagnostics, beta, uptake, found.uncertainty, found.boundary)

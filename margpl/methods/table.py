@@ -110,4 +110,6 @@ def estimate(
         raise InputError(f"β must be finite and not negative, not {beta:g}.")
     prepared, diagnostics = chosen.prepare(problem, side, options)
     result = chosen.solve(problem, prepared, None if beta is None else jnp.asarray(beta, float), options)
+    if is_concrete(result) and not jnp.isfinite(result.reconstruction.image).all():
+        raise InputError(f"The method '{name}' found no finite image. Check that the scan sees the regions.")
     return result._replace(diagnostics=result.diagnostics | diagnostics)

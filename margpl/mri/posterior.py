@@ -60,7 +60,10 @@ def fit_boundary(
     )
     if is_concrete(boundary):
         for (i, first), (j, second) in itertools.permutations(enumerate(boundary.splines, 1), 2):
-            if first.distance(second.centre) > 0:
+            if (
+                jnp.mean(_distance(first, _outline(second)) > image.grid.voxel_size) > 0.05
+                or _distance(first, second.centre) > 0
+            ):
                 raise InputError(f"The regions of seeds {i} and {j} overlap. Give one seed for each region.")
     return boundary
 
@@ -88,7 +91,7 @@ def _fit_region(
     return _posterior(estimate, fitted, observed_information(model, band), prior)
 
 
-_distance = jax.jit(Spline.distance)
+_distance, _outline = jax.jit(Spline.distance), jax.jit(Spline.outline)
 
 
 @jax.jit

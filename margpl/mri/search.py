@@ -109,7 +109,7 @@ def _noise_near(image: Image, seed: Float[Array, " dim"]) -> Float[Array, ""]:
     """A robust standard deviation, from differences between neighbours."""
     grid = image.grid
     shape = np.minimum(grid.shape, 16)
-    first = matmul(np.linalg.inv(grid.steps), seed - grid.origin).astype(int) - shape // 2
+    first = grid.locate(seed).astype(int) - shape // 2
     patch = jax.lax.dynamic_slice(
         jnp.asarray(image.values, float), list(jnp.maximum(first, 0)), shape.tolist()
     )

@@ -83,7 +83,8 @@ def rmse_map_figure(rows: Rows) -> Figure:
     figure, all_axes = _panels(len(panels), columns=4)
     betas, levels = (sorted({row[axis] for row in rows}) for axis in ("beta", noise))
     errors = 100 * np.array([row["rmse"] for row in rows])
-    scale = LogNorm(np.nanmin(errors) / 1.05, np.nanmax(errors) * 1.05)
+    errors = errors[(errors > 0) & np.isfinite(errors)]
+    scale = LogNorm(min(errors, default=1) / 1.05, max(errors, default=1) * 1.05)
     for axes, (title, panel) in zip(all_axes, panels.items(), strict=True):
         values = np.full((len(levels), len(betas)), np.nan)
         for row in panel:

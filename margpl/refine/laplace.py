@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from margpl.boundary.level_set import Boundary
-from margpl.boundary.regions import size_loadings
+from margpl.boundary.regions import volumes_and_loadings
 from margpl.boundary.window import Window
 from margpl.intervals import Uncertainty
 from margpl.numerics import divide, matmul
@@ -26,6 +26,7 @@ def laplace_posterior(
     background: Float[Array, "*grid"],
     curvatures: Sequence[Curvature],
     prior: Prior,
+    edge_error: Float[Array, ""],
 ) -> Uncertainty:
     """For a quantity e, v = H⁻¹e is its sensitivity, and vᵀHv its variance: each term of H is one source.
 
@@ -33,19 +34,16 @@ def laplace_posterior(
         boundary: At the fitted z.
         smooth: u.
         background: How far each voxel counts as background: it is in the object and in no region.
+        edge_error: `EDGE_ERROR`, or more if the projector's blur could not be made up for.
     """
     parameters, regions, grid = template.parameters, len(windows), windows[0].whole
-    to_ml = grid.voxel_ml / grid.voxel_size**grid.ndim
-    z = slice(len(parameters.z))
-    values = (
-        jnp.zeros(3 * regions).at[2 * regions :].set(to_ml * jnp.stack([s.size() for s in boundary.splines]))
-    )
-    by_parameter = (
-        jnp.zeros((len(prior.pull), 3 * regions)).at[z, 2 * regions :].set(to_ml * size_loadings(boundary).T)
-    )
+    z, (volumes, growth) = slice(len(parameters.z)), volumes_and_loadings(boundary, grid)
+    values = jnp.zeros(3 * regions).at[2 * regions :].set(volumes)
+    by_parameter = jnp.zeros((len(prior.pull), 3 * regions)).at[z, 2 * regions :].set(growth.T)
     by_voxel = []
     for region, (part, window, curvature) in enumerate(zip(template.parts, windows, curvatures, strict=True)):
         shell = window.cut(background) * (part.distance < -1) * (part.distance > -1 - SHELL_VOXELS)
+        shell = _typical_part(shell, window.cut(smooth))
         means = jnp.stack([divide(weights, weights.sum()) for weights in (part.fraction, shell)])
         own, quantities = own_parameters(parameters, region), jnp.array([region, regions + region])
         values = values.at[quantities].set(matmul(means.reshape(2, -1), window.cut(smooth).ravel()))
@@ -77,6 +75,12 @@ def laplace_posterior(
         smoothing += inner(of_smooth, penalty, of_smooth, part.fraction.shape)
     # Detail that the spline cannot follow, and how a voxel is sampled, move the edge by a little.
     radii = jnp.stack([spline.coefficients.mean() for spline in boundary.splines]) / grid.voxel_size
-    edge_error = parameters.contrasts[:, 0] * EDGE_ERROR / jnp.maximum(radii, 1)
-    shape += jnp.diag(jnp.pad(edge_error**2, (0, 2 * regions)))
-    return Uncertainty(jnp.maximum(values, 0), jnp.stack([counting, shape, registration, smoothing]))
+    edge_sd = parameters.contrasts[:, 0] * edge_error / jnp.maximum(radii, 1)
+    shape += jnp.diag(jnp.pad(edge_sd**2, (0, 2 * regions)))
+    return Uncertainty(values, jnp.stack([counting, shape, registration, smoothing]))
+
+
+def _typical_part(shell: Float[Array, "*window"], smooth: Float[Array, "*window"]) -> Float[Array, "*window"]:
+    """Without the voxels far from the shell's median, which belong to another organ or to the air."""
+    median = jnp.nanmedian(jnp.where(shell > 0.5, smooth, jnp.nan))
+    return shell * (smooth > median / 1.5) * (smooth < median * 1.5)

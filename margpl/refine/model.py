@@ -6,17 +6,14 @@ from jaxtyping import Array, Bool, Float
 from margpl.boundary.level_set import Boundary
 from margpl.boundary.window import Window, window_around
 from margpl.geometry.grid import Grid
-from margpl.geometry.neighbours import smoothed
 from margpl.numerics import Scalar, matmul
-from margpl.penalties.quadratic import LocalModel, Quadratic, Weights, squared_differences, uniform_weights
+from margpl.penalties.quadratic import LocalModel, Quadratic, Weights, uniform_weights
 from margpl.pytrees import pytree, static
 from margpl.refine.newton import Parts
 from margpl.refine.prior import with_slack
 from margpl.refine.template import Parameters, linearize
 
 MARGIN_VOXELS = 3.5
-EDGE = 0.1  # A slope above this share of the background, per voxel, is taken for an edge.
-LEAST_WEIGHT = 0.01
 
 
 @pytree
@@ -33,7 +30,7 @@ class RegionModel:
         windows = tuple(window_around(boundary.region(r), grid, margin) for r in range(len(boundary.splines)))
         return RegionModel(with_slack(boundary), uniform_weights(grid, diagonals), windows)
 
-    def linearize(self, parameters: Parameters, excess_blur: tuple[float, ...]) -> Parts:
+    def linearize(self, parameters: Parameters, excess_blur: Float[Array, " dim"]) -> Parts:
         regions = enumerate(self.windows)
         return tuple(
             linearize(self.boundary.region(r), parameters, r, window, excess_blur) for r, window in regions
@@ -54,12 +51,6 @@ class RegionModel:
     def from_spectra(self, spectra: list[Array]) -> Float[Array, "*grid"]:
         pairs = zip(spectra, self.windows, strict=True)
         return self.assemble([jnp.fft.irfftn(spectrum, window.grid.shape) for spectrum, window in pairs])
-
-    def edge_sparing_weights(self, smooth: Float[Array, "*grid"], background: Float[Array, ""]) -> Weights:
-        """Weights that give way at the edges of u, such as the body's, or a lesion's that the MRI missed."""
-        steps = squared_differences(smooth / (EDGE * background), self.uniform.offsets) * self.uniform.values
-        steepness = smoothed(steps.sum(axis=0), jnp.ones(smooth.shape, bool))
-        return self.uniform.scaled(jnp.maximum(1 / (1 + steepness), LEAST_WEIGHT))
 
 
 @pytree

@@ -55,10 +55,13 @@ def _boundary_prior(boundary: Boundary, slack_is_open: Bool[Array, ""]) -> Prior
 def parameter_prior(
     boundary: Boundary, parameters: Parameters, background: Float[Array, ""], slack_is_open: Bool[Array, ""]
 ) -> Prior:
-    """A region's mean contrast is free. How unevenly it may vary is in proportion to it."""
+    """A region's mean contrast is free. It may vary in proportion, or by as much as it is found to."""
     shape = _boundary_prior(boundary, slack_is_open)
     sizes = jnp.hypot(parameters.contrasts[:, :1], 0.1 * background)
-    sds = sizes * np.array([1e3, *UNEVENNESS])[term_degrees(boundary.ndim)]
+    degrees = np.array(term_degrees(boundary.ndim))
+    alike = degrees[:, None] == degrees
+    found = jnp.sqrt(matmul(parameters.contrasts**2, alike / alike.sum(axis=0)))
+    sds = jnp.hypot(sizes * np.array([1e3, *UNEVENNESS])[degrees], found)
     precision = block_diag(shape.precision, SHARPENING_SD**-2, jnp.diag(sds.ravel() ** -2))
     return Prior(
         precision,

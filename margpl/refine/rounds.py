@@ -7,34 +7,31 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float
 
 from margpl.boundary.level_set import Boundary
-from margpl.geometry.neighbours import eroded
 from margpl.intervals import Uncertainty
-from margpl.numerics import divide, matmul, square_root
-from margpl.penalties.quadratic import Quadratic
+from margpl.numerics import matmul, square_root
 from margpl.pytrees import choose, is_concrete
 from margpl.refine import newton
-from margpl.refine.laplace import laplace_posterior
-from margpl.refine.model import LEAST_WEIGHT, AroundTemplate, RegionModel
+from margpl.refine.check import CHECK_ROUND, needs_slack, shift_mm
+from margpl.refine.laplace import EDGE_ERROR, laplace_posterior
+from margpl.refine.learning import first_weights, learn_penalty, surroundings
+from margpl.refine.model import AroundTemplate, RegionModel
 from margpl.refine.newton import Template
-from margpl.refine.prior import SLACK_SD_MM, first_guess, parameter_prior
-from margpl.refine.template import Part
+from margpl.refine.prior import first_guess, parameter_prior
+from margpl.refine.state import State, covariance_of, curvatures_of, near_boundary
 from margpl.solvers import accelerated
-from margpl.solvers.evidence import evidence_factor
 from margpl.solvers.likelihood import Likelihood
 from margpl.solvers.result import Reconstruction
-from margpl.solvers.spectrum import Curvature, Spectrum, data_spectrum, penalty_spectrum
+from margpl.solvers.spectrum import data_spectrum
 from margpl.solvers.start import START_PASSES, Start
 
 ITERATIONS_PER_ROUND = 2
-CHECK_ROUND, MOST_ROUNDS = 3, 25
+MOST_ROUNDS = 40
 LEARNING_ROUNDS = 6  # After these, the weights and β stay as they are, and the objective is fixed.
-RIM_VOXELS = 3
+ALONE = 0.06  # A region whose surroundings are fainter than this share of it stands as if in air.
 SETTLED = 0.1  # The largest change in a round, in standard deviations of the mean.
-DISAGREEMENT = {2: 9.21, 3: 11.34}  # The 99th percentile of χ².
-NEGLIGIBLE_SHIFT_VOXELS = 0.25
 
 
 class Refinement(NamedTuple):
@@ -51,53 +48,37 @@ class Refinement(NamedTuple):
     boundary: Boundary
     uncertainty: Uncertainty
     plain_means: Float[Array, " region"]
+    ml_in_field: Float[Array, " region"]
     beta: Float[Array, ""]
     shift_mm: Float[Array, " dim"]
     disagrees: Bool[Array, ""]
-
-
-class State(NamedTuple):
-    result: Reconstruction
-    template: Template
-    penalty: AroundTemplate
-    data_spectra: tuple[Spectrum, ...]
-    uncertainty: Uncertainty
-    slack_is_open: Bool[Array, ""]
-    settled: Bool[Array, ""]
-    finished: Bool[Array, ""]
-    round: Int[Array, ""]
-
-
-def _near_boundary(part: Part) -> Float[Array, "*window"]:
-    return jnp.exp(-(part.distance**2) / 4)
 
 
 @jax.jit
 def init(likelihood: Likelihood, start: Start, model: RegionModel, beta: Float[Array, ""]) -> State:
     grid, regions = likelihood.projector.grid, len(model.windows)
     parameters, expected = first_guess(model.boundary), likelihood.expected(start.image)
-    parts = model.linearize(parameters, likelihood.projector.excess_blur)
+    parts = model.linearize(parameters, jnp.zeros(grid.ndim))  # With no contrast yet, blur does not matter.
+    around = surroundings(start, model, parts)
     certainty = likelihood.projector.adjoint(1 / (expected + 0.1 * expected.mean()))
     spectra = []
     for spline, window, part in zip(model.boundary.splines, model.windows, parts, strict=True):
-        voxel = jnp.round(matmul(np.linalg.inv(grid.steps), spline.centre - grid.origin)).astype(int)
-        voxel = voxel.clip(0, np.array(grid.shape) - 1)
+        voxel = jnp.round(grid.locate(spline.centre)).astype(int).clip(0, np.array(grid.shape) - 1)
         # What matters is the information at the boundary, whose rays hold other counts than the centre's.
-        at_boundary = jnp.average(window.cut(certainty), weights=_near_boundary(part))
+        at_boundary = jnp.average(window.cut(certainty), weights=near_boundary(part))
         spectra.append(
             data_spectrum(likelihood, expected, voxel, window.grid.shape) * at_boundary / certainty[*voxel]
         )
-    # The object's own edge starts free, or it would draw the regions to itself.
-    in_region = model.assemble([part.fraction for part in parts]) > 0.5
-    tissue = eroded(start.in_object | in_region, RIM_VOXELS)
     no, passes = jnp.array(False), jnp.asarray(START_PASSES + 1 + regions, float)
     return State(
         result=Reconstruction(start.image, no, passes, jnp.asarray(jnp.inf, float)),
         template=Template.at(parameters, parts),
         penalty=AroundTemplate(
-            model.uniform.scaled(jnp.where(tissue, 1, LEAST_WEIGHT)), jnp.zeros(grid.shape), beta
+            first_weights(start, model, parts, around < ALONE), jnp.zeros(grid.shape), beta
         ),
         data_spectra=tuple(spectra),
+        # Sharpening digs a trench around a region, and the activity there must not fall below zero.
+        sharpenable=jnp.clip(around.min() / ALONE - 0.5, 0, 1),
         uncertainty=Uncertainty(jnp.zeros(3 * regions), jnp.zeros((4, 3 * regions, 3 * regions))),
         slack_is_open=~no,
         settled=no,
@@ -106,17 +87,9 @@ def init(likelihood: Likelihood, start: Start, model: RegionModel, beta: Float[A
     )
 
 
-def _curvatures(model: RegionModel, state: State) -> list[Curvature]:
-    quadratic, curvatures = Quadratic(state.penalty.weights, state.penalty.beta), []
-    for part, window, data in zip(state.template.parts, model.windows, state.data_spectra, strict=True):
-        near_boundary = window.embed(_near_boundary(part)[None], outside=0)[0]
-        curvatures.append(Curvature(data, penalty_spectrum(quadratic, near_boundary, window.grid.shape)))
-    return curvatures
-
-
 def _move_template(likelihood: Likelihood, start: Start, model: RegionModel, state: State) -> State:
     """Fit the template, and let the image follow as the local model predicts."""
-    image, curvatures = state.result.image, _curvatures(model, state)
+    image, curvatures = state.result.image, curvatures_of(model, state)
     resistance = state.penalty.quadratic_at(image, start.sensitivity > 0).gradient(image)
     unbalanced = likelihood.projector.adjoint(likelihood.counts / likelihood.expected(image) - 1) - resistance
     # A voxel that is held at zero cannot act on its gradient.
@@ -131,7 +104,9 @@ def _move_template(likelihood: Likelihood, start: Start, model: RegionModel, sta
         forces,
         curvatures,
         lambda parameters: parameter_prior(model.boundary, parameters, start.background, state.slack_is_open),
-        functools.partial(model.linearize, excess_blur=likelihood.projector.excess_blur),
+        functools.partial(
+            model.linearize, excess_blur=state.sharpenable * jnp.array(likelihood.projector.excess_blur)
+        ),
         model.largest_move,
         steps=jnp.where(state.round == 0, 5, jnp.where(state.round <= CHECK_ROUND, 2, 1)),
     )
@@ -146,34 +121,6 @@ def _move_template(likelihood: Likelihood, start: Start, model: RegionModel, sta
     return state._replace(result=result, template=template, penalty=penalty)
 
 
-def _learn_penalty(start: Start, model: RegionModel, state: State, choose_beta: bool) -> AroundTemplate:
-    smooth, penalty = state.result.image - state.penalty.template, state.penalty
-    beta, weights = penalty.beta, model.edge_sparing_weights(smooth, start.background)
-    if choose_beta:
-        quadratic = Quadratic(penalty.weights, beta)
-        # The object's rim says nothing of how smooth its tissue is, and counts only if there is no more.
-        tissue = eroded(start.in_object, RIM_VOXELS + 2) + 1e-3 * start.in_object
-        # Nor do edges within it.
-        tissue *= divide(weights.values[0], model.uniform.values[0]) ** 3
-        factor = evidence_factor(
-            quadratic, smooth, tissue, start, state.data_spectra[0], model.windows[0].grid.shape
-        )
-        beta = factor * beta
-    return AroundTemplate(weights, penalty.template, beta)
-
-
-def _needs_slack(start: Start, model: RegionModel, state: State) -> Bool[Array, ""]:
-    """Whether the data show a shift beyond the posterior's, which is neither chance nor trifling."""
-    parameters, ndim = state.template.parameters, model.boundary.ndim
-    prior = parameter_prior(model.boundary, parameters, start.background, jnp.array(True))
-    slack = np.arange(len(parameters.z))[-ndim:]
-    precision = newton.precision(state.template, _curvatures(model, state), prior)
-    covariance = newton.solve(precision, jnp.eye(len(precision))[:, slack])[slack]
-    surprise = matmul(parameters.z[slack], jnp.linalg.solve(covariance, parameters.z[slack]))
-    size = SLACK_SD_MM * jnp.linalg.norm(parameters.z[slack]) / model.windows[0].grid.voxel_size
-    return (surprise > DISAGREEMENT[ndim]) & (size > NEGLIGIBLE_SHIFT_VOXELS)
-
-
 @functools.partial(jax.jit, static_argnames="choose_beta")
 def step(
     likelihood: Likelihood,
@@ -185,13 +132,11 @@ def step(
 ) -> State:
     """One round. The one after the means settle is the last, and solves for the image in full."""
     is_last = state.settled | (state.round + 1 >= jnp.minimum(MOST_ROUNDS, max_iterations))
-    slack_is_open = jnp.where(
-        state.round == CHECK_ROUND, _needs_slack(start, model, state), state.slack_is_open
-    )
+    slack_is_open = needs_slack(start, model, state)
     state = _move_template(likelihood, start, model, state._replace(slack_is_open=slack_is_open))
     is_learning = (state.round > 0) & (state.round <= LEARNING_ROUNDS)
     state = state._replace(
-        penalty=choose(is_learning, _learn_penalty(start, model, state, choose_beta), state.penalty)
+        penalty=choose(is_learning, learn_penalty(start, model, state, choose_beta), state.penalty)
     )
 
     iterations = jnp.where(is_last, max_iterations, ITERATIONS_PER_ROUND)
@@ -207,8 +152,9 @@ def step(
         state.template,
         result.image - state.penalty.template,
         start.in_object * jnp.maximum(1 - 10 * model.assemble([part.fraction for part in parts]), 0),
-        _curvatures(model, state),
+        curvatures_of(model, state),
         parameter_prior(model.boundary, parameters, start.background, slack_is_open),
+        edge_error=EDGE_ERROR * (2 - state.sharpenable),
     )
     sds = jnp.sqrt(jnp.diag(uncertainty.covariances.sum(axis=0)))
     changes = (jnp.abs(uncertainty.values - state.uncertainty.values) / sds)[: len(parts)]
@@ -255,10 +201,10 @@ def _finish(model: RegionModel, state: State, start: Start) -> Refinement:
     # The sharpening only makes up for the projector, and is no part of the activity.
     image = state.result.image - state.penalty.template + model.assemble([part.activity for part in parts])
     boundary = model.boundary.moved(parameters.z)
-    prior = parameter_prior(model.boundary, parameters, start.background, state.slack_is_open)
-    precision = newton.precision(state.template, _curvatures(model, state), prior)
-    z = slice(len(parameters.z))
-    spread = square_root(newton.solve(precision, jnp.eye(len(precision)))[z, z])
+    spread = square_root(covariance_of(start, model, state))
+    in_field = [
+        part.fraction * w.cut(start.sensitivity > 0) for part, w in zip(parts, model.windows, strict=True)
+    ]
     return Refinement(
         reconstruction=state.result._replace(image=jnp.maximum(image, 0) * (start.sensitivity > 0)),
         boundary=Boundary(boundary.splines, matmul(boundary.factor, spread)),
@@ -266,7 +212,8 @@ def _finish(model: RegionModel, state: State, start: Start) -> Refinement:
         plain_means=jnp.stack(
             [jnp.average(w.cut(image), weights=p.fraction) for p, w in zip(parts, model.windows, strict=True)]
         ),
+        ml_in_field=jnp.stack([seen.sum() for seen in in_field]) * model.windows[0].grid.voxel_ml,
         beta=jnp.asarray(state.penalty.beta),
-        shift_mm=matmul(boundary.rigid_factor, parameters.z)[: boundary.ndim],
-        disagrees=state.slack_is_open,
+        shift_mm=shift_mm(model, state),
+        disagrees=state.slack_is_open & (state.round > CHECK_ROUND),
     )

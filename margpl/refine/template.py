@@ -60,7 +60,7 @@ def _terms(offsets: Float[Array, "*window dim"]) -> Float[Array, "term *window"]
 
 
 def linearize(
-    region: Boundary, parameters: Parameters, index: int, window: Window, excess_blur: tuple[float, ...]
+    region: Boundary, parameters: Parameters, index: int, window: Window, excess_blur: Float[Array, " dim"]
 ) -> Part:
     """The part of the region numbered `index`, whose boundary alone is `region`."""
     grid, moved = window.grid, region.moved(parameters.z)

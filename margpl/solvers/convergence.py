@@ -11,13 +11,13 @@ REMEMBERED_MOVES = 128
 
 
 def move_size(change: Float[Array, "*grid"], start: Start) -> Float[Array, ""]:
-    """The change's RMS over the object, or a quarter of its largest local mean, over the background.
+    """The change's RMS over the object, or a quarter of its largest local mean, over the local level.
 
     The local mean stands for the regions, which the solver does not know.
     """
+    change = divide(change, start.local_level)
     rms = jnp.sqrt(divide(jnp.sum(change**2 * start.in_object), jnp.sum(start.in_object)))
-    local = jnp.max(jnp.abs(smoothed(change, start.in_object)))
-    return divide(jnp.maximum(rms, local / 4), start.background)
+    return jnp.maximum(rms, jnp.max(jnp.abs(smoothed(change, start.in_object))) / 4)
 
 
 def remaining_error(moves: Float[Array, " move"], count: Int[Array, ""]) -> Float[Array, ""]:

@@ -34,6 +34,11 @@ class Start(NamedTuple):
     mean_sensitivity: Float[Array, ""]
     background: Float[Array, ""]
 
+    @property
+    def local_level(self) -> Float[Array, "*grid"]:
+        """What counts as a large change: the background or, where it is larger, a tenth of the activity."""
+        return jnp.maximum(self.background, self.image / 10)
+
     def absolute_beta(self, relative_beta: Scalar) -> Float[Array, ""]:
         """The paper's β for a unit-free relative β = β λ̄ / s̄."""
         return relative_beta * divide(self.mean_sensitivity, self.mean_activity)
@@ -49,16 +54,19 @@ def _warm_start(likelihood: Likelihood) -> Start:
     sensitivity = likelihood.projector.adjoint(jnp.ones_like(likelihood.counts))
     field = sensitivity > 0
     # With few counts a subset can miss a voxel altogether, and must not wipe it out.
-    rough = osem_pass(likelihood, flat_image(likelihood, sensitivity), least_factor=0.3)
+    from_image = jnp.maximum(1 - divide(likelihood.additive.sum(), likelihood.counts.sum()), 0.05)
+    rough = osem_pass(likelihood, from_image * flat_image(likelihood, sensitivity), least_factor=0.3)
     image = smoothed(rough, field)
 
     def mean(values: Array, where: Array) -> Array:
         return divide(jnp.sum(values * where), jnp.sum(where))
 
     def shrink(_: int, where: Array) -> Array:
-        return image > OBJECT_THRESHOLD * mean(image, where)
+        # A bladder or an injection site must not lift the threshold above the body around it.
+        typical = mean(image**0.125, where) ** 8
+        return image > OBJECT_THRESHOLD * mean(jnp.minimum(image, 10 * typical), where)
 
-    in_object = jax.lax.fori_loop(0, 5, shrink, field)
+    in_object = jax.lax.fori_loop(0, 8, shrink, field)
     # Blur spreads the object. Its true edge is where it falls to half of its typical activity.
     body = in_object
     for _ in range(2):

@@ -166,6 +166,7 @@ class Sweep(_Table, frozen=True):
     knots: Axis[Annotated[int, Field(ge=4, le=400)]] | None = None
     weights: Axis[Annotated[str, _one_of(*SCHEMES)]] | None = None
     estimator: Annotated[str, _one_of(*ESTIMATORS)] = "spline"
+    em_iterations: Annotated[int, Field(ge=1)] | None = None
     realisations: Annotated[int, Field(ge=1)] = 32
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
     phantom: Annotated[

@@ -1,7 +1,8 @@
 """Running one batch on each device, of this process and of any others joined by `jax.distributed`."""
 
+import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -9,6 +10,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from margpl.errors import InputError
 from margpl.simulation.scene import Scene
 
 # On a CPU, larger batches than these fall out of the cache and gain nothing.
@@ -52,3 +54,16 @@ def on_every_device(function: Callable[[Any, Any], Any], shared: Any) -> Callabl
 def from_leader(values: np.ndarray) -> np.ndarray:
     """The first process's values. Only it reads and writes files, so no shared disk is needed."""
     return values if jax.process_count() == 1 else np.asarray(multihost_utils.broadcast_one_to_all(values))
+
+
+@contextlib.contextmanager
+def failing_together() -> Iterator[None]:
+    """If the first process fails in this block, so do the others, which would otherwise wait for it."""
+    failed = True
+    try:
+        yield
+        failed = False
+    finally:
+        leader_failed = from_leader(np.array(failed))
+    if leader_failed:
+        raise InputError("The first process could not begin the sweep: see its message.")

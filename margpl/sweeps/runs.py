@@ -8,14 +8,13 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from margpl.errors import InputError
 from margpl.penalties.schemes import SCHEMES
 from margpl.simulation.experiment import Conditions, Metrics, Variant, experiment
 from margpl.simulation.phantoms import Phantom
 from margpl.simulation.scene import Scene, spect_scene
 from margpl.sweeps.checkpoint import Batch, Checkpoint, identity
 from margpl.sweeps.config import Sweep
-from margpl.sweeps.devices import batch_size, from_leader, on_every_device
+from margpl.sweeps.devices import batch_size, failing_together, from_leader, on_every_device
 
 Progress = Callable[[int, int], object]
 
@@ -55,22 +54,19 @@ def run_sweep(
     scene = spect_scene(phantom, geometry, config.scanner.collimator)
     settings, cells = config.settings(scene.outline.ndim), config.cells()
     variants = [
-        Variant(s["method"], SCHEMES.get(s["weights"]), s["knots"], config.estimator) for s in settings
+        Variant(s["method"], SCHEMES.get(s["weights"]), s["knots"], config.estimator, config.em_iterations)
+        for s in settings
     ]
     total = len(cells) * config.realisations
 
     size = batch_size(scene, len(variants), max(s["knots"] for s in settings), total)
     store = None
-    try:
+    with failing_together():
         if checkpoint is not None and jax.process_index() == 0:
-            sweep = identity(config, phantom if is_users else None)
-            wanted, size = size, 0  # The others learn of a failure from the 0.
-            store = Checkpoint.open(Path(checkpoint), sweep, wanted, overwrite)
-            size = store.batch_size
-    finally:
-        size = int(from_leader(np.array(size)))
-    if not size:
-        raise InputError("The first process could not open the checkpoint: see its message.")
+            store = Checkpoint.open(
+                Path(checkpoint), identity(config, phantom if is_users else None), size, overwrite
+            )
+    size = int(from_leader(np.array(store.batch_size if store else size)))
 
     batches = [store.load(index) if store else None for index in range(math.ceil(total / size))]
     pending = np.flatnonzero(from_leader(np.array([batch is None for batch in batches])))

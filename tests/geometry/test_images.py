@@ -37,3 +37,8 @@ def test_each_pair_is_listed_once(ndim, diagonals, neighbours):
 def test_a_flat_grid_is_refused():
     with pytest.raises(mp.InputError, match="voxel sizes"):
         mp.Grid.centred((3, 3, 3), (1, 0, 1))
+
+
+def test_slices_at_different_heights_do_not_overlap():
+    level, near, far = (mp.Grid.centred((9, 9), 4.0, (0, 0, z)) for z in (0, 3, 80))
+    assert level.overlaps(near) and not level.overlaps(far)

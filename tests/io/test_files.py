@@ -62,3 +62,9 @@ def test_overwriting_leaves_no_stale_result(tmp_path):
         "run.json": "new",
         "notes.txt": "earlier",
     }
+
+
+def test_a_nifti_with_no_orientation_is_refused(tmp_path):
+    nibabel.save(nibabel.Nifti1Image(VALUES, None), tmp_path / "bare.nii")
+    with pytest.raises(mp.InputError, match="no qform or sform"):
+        mp.read_image(tmp_path / "bare.nii")

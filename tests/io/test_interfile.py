@@ -130,3 +130,15 @@ def test_real_headers(data):
         mp.read_projections(data / "lesion-study/mu.hv")
     with pytest.raises(mp.InputError, match="projections, not"):
         mp.read_image(data / "lesion-study/projections.hs")
+
+
+@pytest.mark.parametrize(("written", "spacing"), [("1", 2), ("1.5", 3), ("+2.000000+00", 2), ("2", None)])
+def test_a_slice_thickness_in_pixels(tmp_path, written, spacing):
+    keys = f"number of slices := 4\nslice thickness (pixels) := {written}"
+    (tmp_path / "image.hv").write_text(HEADER.replace("!number of projections := 4", keys))
+    (tmp_path / "scan.s").write_bytes(FLOATS)
+    if spacing is None:
+        with pytest.raises(mp.InputError, match="2 mm or 4 mm"):
+            mp.read_image(tmp_path / "image.hv")
+    else:
+        assert mp.read_image(tmp_path / "image.hv").grid.spacing[2] == spacing

@@ -69,3 +69,9 @@ def test_a_measured_scan_shows_two_striata(data):
     assert result.converged
     assert 20 < (right - left) * 2.946 < 60
     assert across[left:right].min() < 0.9 * min(across[left], across[right])
+
+
+def test_an_additive_term_above_the_counts_is_refused():
+    problem = study()[0]
+    with pytest.raises(mp.InputError, match="additive term totals"):
+        mp.Problem.of(problem.counts, problem.projector, 2 * problem.counts)

@@ -11,15 +11,23 @@ GEOMETRY = mp.SpectGeometry.circular(40, 48, 1, 4.0, 120.0)
 HOT, COLD = np.array([-22.0, 5]), np.array([20.0, 0])
 
 
-@functools.cache
-def scan(hot=50.0, cold=3.0, hidden=0.0):
-    """Two regions in a body of 10, projected from a grid four times as fine."""
-    fine, collimator = GEOMETRY.refined(4), mp.Collimator(0.02, 1.5)
-    discs = [(10, 0, 85.0), (hot - 10, HOT, 16.0), (cold - 10, COLD, 18.0), (hidden, [0, -50], 9.0)]
-    activity = sum(level * ellipsoid(fine.grid(), centre, radius) for level, centre, radius in discs)
-    expected = mp.spect_projector(fine, mu=None, collimator=collimator).forward(activity)
-    counts = np.random.default_rng(0).poisson(expected.reshape(40, 48, 4).sum(axis=2) / 16)
+def disc(centre, radius):
+    return ellipsoid(GEOMETRY.refined(4).grid(), centre, radius)
+
+
+def measured(activity, seed=0):
+    """A noisy scan of an activity on a grid four times as fine as the model's."""
+    collimator = mp.Collimator(0.02, 1.5)
+    expected = mp.spect_projector(GEOMETRY.refined(4), mu=None, collimator=collimator).forward(activity)
+    counts = np.random.default_rng(seed).poisson(expected.reshape(40, 48, 4).sum(axis=2) / 16)
     return mp.Problem.of(counts, mp.spect_projector(GEOMETRY, mu=None, collimator=collimator))
+
+
+@functools.cache
+def scan(hot=50.0, cold=3.0, hidden=0.0, seed=0):
+    """Two regions in a body of 10."""
+    discs = [(10, 0, 85.0), (hot - 10, HOT, 16.0), (cold - 10, COLD, 18.0), (hidden, [0, -50], 9.0)]
+    return measured(sum(level * disc(centre, radius) for level, centre, radius in discs), seed)
 
 
 def anatomy(shift=0.0, growth=0.0, registration_sd=2.0):
@@ -65,9 +73,11 @@ def test_a_wrong_size_is_corrected_and_widens_the_interval():
 
 
 def test_a_boundary_with_no_change_in_uptake_makes_no_step_and_a_hidden_lesion_survives():
-    found = mp.estimate(scan(hot=10.0, cold=10.0, hidden=30.0), anatomy())
-    assert all(abs(found.uncertainty.ratio(region).value - 1) < 0.05 for region in (0, 1))
-    assert found.reconstruction.image[ellipsoid(GEOMETRY.grid(), [0, -50], 9.0) > 0.9].mean() > 33
+    runs = [mp.estimate(scan(hot=10.0, cold=10.0, hidden=30.0, seed=seed), anatomy()) for seed in range(8)]
+    steps = [[found.uncertainty.ratio(region).value - 1 for region in (0, 1)] for found in runs]
+    assert np.abs(np.mean(steps, axis=0)).max() < 0.05
+    core = ellipsoid(GEOMETRY.grid(), [0, -50], 9.0) > 0.9
+    assert np.mean([found.reconstruction.image[core] for found in runs]) > 33
 
 
 def test_intervals_cover_over_repeated_studies():
@@ -103,3 +113,26 @@ def test_intervals_of_totals_and_ratios_match_sampling():
         )
         np.testing.assert_allclose(interval.shares, [0.75, 0.25, 0, 0], atol=1e-5)
     assert uncertainty._replace(values=jnp.array([8, 0.3, 3])).ratio(0).high == np.inf
+
+
+@pytest.mark.parametrize(
+    ("name", "true_mean", "true_ratio"),
+    [
+        ("in air", 200, None),
+        ("a hundred to one", 100, 100),
+        ("beside a bladder", 12, 4),
+        ("rim only", 10 + 70 * 135 / 256, 4.69),
+    ],
+)
+def test_hard_but_ordinary_uptakes(name, true_mean, true_ratio):
+    body, region = disc(0, 85.0), disc(HOT, 16.0)
+    activity = {
+        "in air": 200 * region,
+        "a hundred to one": body + 99 * region,
+        "beside a bladder": 3 * body + 9 * region + 900 * disc([40, 20], 20.0),
+        "rim only": 10 * body + 70 * (region - disc(HOT, 11.0)),
+    }[name]
+    found = mp.estimate(measured(activity), anatomy().region(0))
+    assert found.reconstruction.converged and np.abs(found.diagnostics["anatomy_shift_mm"]).max() < 1
+    assert holds(found.uncertainty.mean(0), true_mean, within=0.08 * true_mean)
+    assert true_ratio is None or found.uncertainty.ratio(0).value == pytest.approx(true_ratio, rel=0.15)

@@ -147,3 +147,13 @@ def test_one_subset_is_mlem_and_uneven_subsets_converge_faster():
 def test_bad_counts_are_refused(spoil, message):
     with pytest.raises(mp.InputError, match=message):
         mp.osem(spoil(scan(1e3)), study()[0], 1, 1)
+
+
+def test_a_very_hot_organ_does_not_hide_the_body_from_the_stopping_rule():
+    projector, matrix, activity = study()
+    activity = np.minimum(activity, 1) + 300 * ellipsoid(projector.grid, [12, 8], 8.0)
+    counts = np.random.default_rng(0).poisson(10 * matrix @ activity.ravel()).reshape(projector.data_shape)
+    weights, field = mp.uniform_weights(projector.grid), matrix.sum(axis=0).reshape(20, 20) > 0
+    result = mp.reconstruct(counts, projector, mp.Quadratic(weights, 0.003))
+    reference = float64_optimum(matrix, counts, 0, pair_matrix(weights, field), 0.003).reshape(20, 20)
+    assert result.converged and np.sqrt(np.mean((result.image - reference)[activity == 1] ** 2)) < 0.1
