@@ -185,3 +185,8 @@ def radial_matrix(directions: int, ndim: int, knots: int) -> Float[np.ndarray, "
 def least_squares_matrix(directions: int, ndim: int, knots: int) -> Float[np.ndarray, "knot direction"]:
     """The pseudo-inverse of B, which gives the coefficients nearest to some radii."""
     return np.linalg.pinv(radial_matrix(directions, ndim, knots))
+
+
+def unit_knot_sd(ndim: int, knots: int) -> float:
+    """The standard deviation of independent errors in the coefficients that gives the radius an RMS of 1."""
+    return float(np.mean(np.sum(radial_matrix(DENSE_DIRECTIONS[ndim], ndim, knots) ** 2, axis=1)) ** -0.5)

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
 from margpl.boundary.level_set import Boundary
-from margpl.boundary.spline import DEFAULT_KNOTS, Spline
+from margpl.boundary.spline import DEFAULT_KNOTS, Spline, unit_knot_sd
 from margpl.errors import InputError
 from margpl.geometry.image import Image
 from margpl.mri.checks import missing_edge
@@ -17,6 +17,7 @@ from margpl.mri.edges import DETECTORS, edge_radii
 from margpl.mri.fisher import observed_information
 from margpl.mri.fit import fit_model
 from margpl.mri.likelihood import band_around
+from margpl.mri.misfit import misfit_sd
 from margpl.mri.prior import ShapePrior, vague_prior
 from margpl.mri.search import search_boundary
 from margpl.numerics import matmul, square_root
@@ -88,7 +89,9 @@ def _fit_region(
     estimate = fitted
     if estimator != "spline":
         estimate = Spline.through(guess.centre, lambda _: edge_radii(image, guess, estimator), knots)
-    return _posterior(estimate, fitted, observed_information(model, band), prior)
+    return _posterior(
+        estimate, fitted, observed_information(model, band), prior, misfit_sd(image, seed, model, band)
+    )
 
 
 _distance, _outline = jax.jit(Spline.distance), jax.jit(Spline.outline)
@@ -96,7 +99,11 @@ _distance, _outline = jax.jit(Spline.distance), jax.jit(Spline.outline)
 
 @jax.jit
 def _posterior(
-    estimate: Spline, fitted: Spline, information: Float[Array, "k k"], prior: ShapePrior
+    estimate: Spline,
+    fitted: Spline,
+    information: Float[Array, "k k"],
+    prior: ShapePrior,
+    misfit: Float[Array, ""],
 ) -> Boundary:
     # Noise can make the observed information indefinite, and a negative curvature is no information.
     root = square_root(information)
@@ -104,7 +111,8 @@ def _posterior(
     # Another estimator's variance is the efficient one's, plus that of their difference (Hausman, 1978).
     difference = estimate.coefficients - fitted.coefficients
     inefficiency = 1 + matmul(difference, matmul(precision, difference)) / estimate.knots
-    return Boundary.gaussian(estimate, inefficiency * jnp.linalg.inv(precision))
+    unmodelled = (misfit * unit_knot_sd(estimate.ndim, estimate.knots)) ** 2 * jnp.eye(estimate.knots)
+    return Boundary.gaussian(estimate, inefficiency * jnp.linalg.inv(precision) + unmodelled)
 
 
 def _mm(point: ArrayLike) -> str:

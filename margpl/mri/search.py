@@ -18,6 +18,7 @@ from margpl.boundary.spline import (
     radial_matrix,
 )
 from margpl.geometry.image import Image
+from margpl.mri.misfit import noise_near
 from margpl.mri.polar import angular_smoothing, polar_samples, step_filter
 from margpl.numerics import divide, matmul
 
@@ -54,7 +55,7 @@ def search_boundary(image: Image, seed: Float[Array, " dim"], knots: int, larges
     holds_seed = jnp.linalg.norm(towards_seed, axis=1) < radii[jnp.arange(len(sizes)), facing]
     allowed = holds_seed & (size < 1.2 * largest)
     difference = jax.vmap(lambda *candidate: _level_difference(image, *candidate))(centres, radii)
-    score = allowed * difference / (_noise_near(image, seed) + 1e-3 * contrast + 1e-30)
+    score = allowed * difference / (noise_near(image, seed) + 1e-3 * contrast + 1e-30)
     merit = (score > CLEAR_SCORE[grid.ndim]) * contrast * closedness**3 / size**0.75
     best = jnp.where(merit.max() > 0, merit.argmax(), score.argmax())
 
@@ -103,14 +104,3 @@ def _level_difference(image: Image, centre: Float[Array, " dim"], radii: Float[A
     inside, outside = voxels * (shares < 1), voxels * (shares > 1)
     step = jnp.average(samples, weights=inside) - jnp.average(samples, weights=outside)
     return jnp.abs(step) * jax.lax.rsqrt(1 / inside.sum() + 1 / outside.sum())
-
-
-def _noise_near(image: Image, seed: Float[Array, " dim"]) -> Float[Array, ""]:
-    """A robust standard deviation, from differences between neighbours."""
-    grid = image.grid
-    shape = np.minimum(grid.shape, 16)
-    first = grid.locate(seed).astype(int) - shape // 2
-    patch = jax.lax.dynamic_slice(
-        jnp.asarray(image.values, float), list(jnp.maximum(first, 0)), shape.tolist()
-    )
-    return jnp.median(jnp.abs(jnp.diff(patch, axis=int(grid.spacing.argmin())))) / (0.6745 * math.sqrt(2))

@@ -2,11 +2,10 @@
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from margpl.boundary.level_set import Boundary
-from margpl.boundary.spline import DENSE_DIRECTIONS, Spline, radial_matrix
+from margpl.boundary.spline import Spline, unit_knot_sd
 from margpl.geometry.image import Image
 from margpl.numerics import Scalar
 
@@ -22,8 +21,7 @@ def noisy_image(key: PRNGKeyArray, image: Image, sd: Scalar) -> Image:
 def with_shape_error(key: PRNGKeyArray, boundary: Boundary, radial_sd: Scalar) -> Boundary:
     """Draw independent errors in one region's coefficients, of this radial RMS, and allow for them."""
     (spline,) = boundary.splines
-    basis = radial_matrix(DENSE_DIRECTIONS[spline.ndim], spline.ndim, spline.knots)
-    sd = radial_sd / np.sqrt(np.mean(np.sum(basis**2, axis=1)))
+    sd = radial_sd * unit_knot_sd(spline.ndim, spline.knots)
     moved = Spline(spline.centre, spline.coefficients + sd * jax.random.normal(key, (spline.knots,)))
     columns = sd * jnp.eye(len(boundary.factor), spline.knots)
     return Boundary((moved,), jnp.concatenate([boundary.factor, columns], axis=1))

@@ -81,6 +81,8 @@ def test_the_sarcoma_from_one_seed(margpl, data, tmp_path):
         for path in (tmp_path / "probability.nii.gz", folder / "MR_T1_mask.nii.gz")
     )
     assert 2 * np.sum(found & contour) / (found.sum() + contour.sum()) >= 0.8
+    summary = json.loads((tmp_path / "boundary.json").read_text())
+    assert abs(summary["volume_ml"] - 80.1) < 2 * summary["volume_sd_ml"] and summary["radial_sd_mm"] > 1
 
 
 def test_the_default_on_the_lesion_study(margpl, data, tmp_path):
