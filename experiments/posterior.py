@@ -18,6 +18,7 @@ from margpl.simulation.noise import noisy_image
 from margpl.sweeps.table import mean_and_error
 
 NOISES = (0.05, 0.1, 0.25, 0.5, 1.0, 2.0)
+WARM_UP = 200
 KNOTS = DEFAULT_KNOTS[2]
 
 
@@ -38,7 +39,7 @@ def sample_posterior(
 
     warm_up_key, chain_key = jax.random.split(key)
     warm_up = blackjax.window_adaptation(blackjax.nuts, log_density, max_num_doublings=6)
-    (first, tuned), _ = warm_up.run(warm_up_key, jnp.zeros_like(origin), draws // 5)
+    (first, tuned), _ = warm_up.run(warm_up_key, jnp.zeros_like(origin), WARM_UP)
     sampler = blackjax.nuts(log_density, **tuned | {"max_num_doublings": 6})
 
     def step(state: blackjax.mcmc.hmc.HMCState, key: jax.Array) -> tuple:

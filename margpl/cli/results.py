@@ -33,6 +33,10 @@ def _shares(interval: Interval) -> dict[str, Any]:
     }
 
 
+def _in_ras(shift: jax.Array) -> str:
+    return "(" + ", ".join(f"{mm:+.1f}" for mm in shift) + ") mm in RAS"
+
+
 def _why_no_interval(estimate: Estimate, region: int) -> str | None:
     assert estimate.uptake is not None
     seen = estimate.uptake.share_in_field[region]
@@ -40,6 +44,11 @@ def _why_no_interval(estimate: Estimate, region: int) -> str | None:
         return f"No interval: the scan sees only {seen:.0%} of the region. The rest is taken to be like it."
     if estimate.uncertainty is None:
         return "No interval: this method cannot tell its bias from blur and boundary error. Use 'refined'."
+    if np.any(missed := estimate.diagnostics["missed_shifts_mm"][region]):
+        return (
+            f"No interval: THE REGION SEEMS TO MISS ITS ACTIVITY. Its shape stands out far more when moved by "
+            f"{_in_ras(missed)}. Correct the registration, and run again."
+        )
     return None if estimate.reconstruction.converged else "No interval: the solver did not converge."
 
 
@@ -82,14 +91,16 @@ def anatomy_check(estimate: Estimate) -> list[str]:
     """What the scan says of the anatomy's position, if the method asked."""
     if estimate.uncertainty is None or estimate.uptake is None or not estimate.reconstruction.converged:
         return []
+    if np.any(estimate.diagnostics["missed_shifts_mm"]):
+        return ["THE ANATOMY AND THE SCAN DISAGREE: see the regions' notes."]
     steps = [estimate.uncertainty.ratio(region) for region in range(len(estimate.uptake.mean))]
     if all(step.low < 1 < step.high for step in steps):
         return ["The scan shows no clear step at the boundary, so it cannot check the anatomy's position."]
-    shift = ", ".join(f"{mm:+.1f}" for mm in estimate.diagnostics["anatomy_shift_mm"])
+    shift = _in_ras(estimate.diagnostics["anatomy_shift_mm"])
     if not estimate.diagnostics["anatomy_disagrees"]:
-        return [f"The scan moves the anatomy by ({shift}) mm in RAS, which its stated error allows."]
+        return [f"The scan moves the anatomy by {shift}, which its stated error allows."]
     return [
-        f"THE ANATOMY AND THE SCAN DISAGREE: the scan moves it by ({shift}) mm in RAS, more than its stated "
+        f"THE ANATOMY AND THE SCAN DISAGREE: the scan moves it by {shift}, more than its stated "
         "error allows. The estimate takes the position from the scan. Check the registration and the region."
     ]
 

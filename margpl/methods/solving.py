@@ -100,6 +100,7 @@ def solve_refined(problem: Problem, model: RegionModel, beta: Beta, options: Opt
         "beta_absolute": found.beta,
         "anatomy_shift_mm": found.shift_mm,
         "anatomy_disagrees": found.disagrees,
+        "missed_shifts_mm": found.missed_shifts_mm,
     }
     means = jnp.maximum(means, 0)
     uptake = Uptake(volumes, means, means * volumes, found.plain_means, found.ml_in_field / volumes)

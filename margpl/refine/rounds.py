@@ -14,7 +14,7 @@ from margpl.intervals import Uncertainty
 from margpl.numerics import matmul, square_root
 from margpl.pytrees import choose, is_concrete
 from margpl.refine import newton
-from margpl.refine.check import CHECK_ROUND, needs_slack, shift_mm
+from margpl.refine.check import CHECK_ROUND, missed_shifts, needs_slack, shift_mm
 from margpl.refine.laplace import EDGE_ERROR, laplace_posterior
 from margpl.refine.learning import first_weights, learn_penalty, surroundings
 from margpl.refine.model import AroundTemplate, RegionModel
@@ -42,6 +42,7 @@ class Refinement(NamedTuple):
         beta: The paper's β.
         shift_mm: How far the data moved all the regions together.
         disagrees: Whether they needed a larger shift than the posterior allows, which was then let free.
+        missed_shifts_mm: Not zero for a region that seems to have missed its activity, which lies this way.
     """
 
     reconstruction: Reconstruction
@@ -52,6 +53,7 @@ class Refinement(NamedTuple):
     beta: Float[Array, ""]
     shift_mm: Float[Array, " dim"]
     disagrees: Bool[Array, ""]
+    missed_shifts_mm: Float[Array, "region dim"]
 
 
 @jax.jit
@@ -215,5 +217,6 @@ def _finish(model: RegionModel, state: State, start: Start) -> Refinement:
         ml_in_field=jnp.stack([seen.sum() for seen in in_field]) * model.windows[0].grid.voxel_ml,
         beta=jnp.asarray(state.penalty.beta),
         shift_mm=shift_mm(model, state),
+        missed_shifts_mm=missed_shifts(start, model, state),
         disagrees=state.slack_is_open & (state.round > CHECK_ROUND),
     )

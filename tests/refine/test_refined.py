@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import margpl as mp
+from margpl.cli.results import uptake_rows
 from tests.support import ellipsoid, sphere
 
 GEOMETRY = mp.SpectGeometry.circular(40, 48, 1, 4.0, 120.0)
@@ -50,7 +51,10 @@ def holds(interval, truth, within):
 def test_two_regions_out_of_place_are_moved_back_and_measured(shift, registration_sd, disagrees):
     found = mp.estimate(scan(), anatomy(shift, registration_sd=registration_sd))
     assert found.reconstruction.converged and found.reconstruction.image.min() >= 0
-    assert found.diagnostics["anatomy_disagrees"] == disagrees
+    assert (
+        found.diagnostics["anatomy_disagrees"] == disagrees
+        and not found.diagnostics["missed_shifts_mm"].any()
+    )
     np.testing.assert_allclose(found.diagnostics["anatomy_shift_mm"], [-shift, 0], atol=0.5)
     assert holds(found.uncertainty.mean(0), 50, within=2) and holds(found.uncertainty.mean(1), 3, within=1)
     assert holds(found.uncertainty.ratio(0), 5, within=0.4) and holds(
@@ -76,6 +80,7 @@ def test_a_boundary_with_no_change_in_uptake_makes_no_step_and_a_hidden_lesion_s
     runs = [mp.estimate(scan(hot=10.0, cold=10.0, hidden=30.0, seed=seed), anatomy()) for seed in range(8)]
     steps = [[found.uncertainty.ratio(region).value - 1 for region in (0, 1)] for found in runs]
     assert np.abs(np.mean(steps, axis=0)).max() < 0.05
+    assert not any(found.diagnostics["missed_shifts_mm"].any() for found in runs)
     core = ellipsoid(GEOMETRY.grid(), [0, -50], 9.0) > 0.9
     assert np.mean([found.reconstruction.image[core] for found in runs]) > 33
 
@@ -136,3 +141,12 @@ def test_hard_but_ordinary_uptakes(name, true_mean, true_ratio):
     assert found.reconstruction.converged and np.abs(found.diagnostics["anatomy_shift_mm"]).max() < 1
     assert holds(found.uncertainty.mean(0), true_mean, within=0.08 * true_mean)
     assert true_ratio is None or found.uncertainty.ratio(0).value == pytest.approx(true_ratio, rel=0.15)
+
+
+def test_a_region_that_misses_its_activity_gets_no_interval():
+    activity = 10 * disc(0, 85.0) + 40 * disc([0, -22], 9.0)
+    found = mp.estimate(measured(activity), mp.Boundary.exact(sphere([0, 0], 9)).with_registration_error(2.0))
+    ends_at = found.diagnostics["anatomy_shift_mm"] + found.diagnostics["missed_shifts_mm"][0]
+    np.testing.assert_allclose(ends_at, [0, -22], atol=3)
+    (row,) = uptake_rows(found)
+    assert row["mean_low"] is None and "MISS ITS ACTIVITY" in row["note"]
