@@ -67,7 +67,7 @@ def main(run: Run) -> None:
             ) -> Metrics:
                 conditions = mp.Conditions(beta, counts, registration_sd=2.0)
                 runs = [
-                    mp.experiment(key, scene, conditions, [method], image_and_step)[0] for key in run.keys(10)
+                    mp.experiment(key, scene, conditions, [method], image_and_step)[0] for key in run.keys(6)
                 ]
                 return jax.tree.map(lambda *values: np.stack(values), *runs)
 

@@ -13,6 +13,7 @@ from margpl.boundary.spline import DEFAULT_KNOTS, even_directions, radial_matrix
 from margpl.mri.fisher import LOG_BLUR_SD, joint_expected_information
 from margpl.mri.likelihood import Band
 from margpl.mri.prior import ShapePrior, vague_prior
+from margpl.numerics import square_root
 from margpl.plots.style import new_figure
 from margpl.simulation.noise import noisy_image
 from margpl.sweeps.table import mean_and_error
@@ -56,7 +57,7 @@ def distance_from_normal(scores: np.ndarray) -> float:
 
 
 def main(run: Run) -> None:
-    scene, draws = run.scene, run.size(1500, 100)
+    scene, draws = run.scene, run.size(1000, 100)
     guess = mp.Spline.through(scene.outline.centre, scene.outline.radius, KNOTS)
     prior, basis = vague_prior(guess), radial_matrix(2 * KNOTS, 2, KNOTS)
     directions = even_directions(2 * KNOTS, 2)
@@ -65,12 +66,13 @@ def main(run: Run) -> None:
     rows = []
     for noise in run.size(NOISES, NOISES[:2]):
         measured = []
-        for key in run.keys(10):
+        for key in run.keys(8):
             image_key, chain_key = jax.random.split(key)
             band = mp.band_around(noisy_image(image_key, scene.anatomy, noise), guess)
             mode = mp.fit_model(band, guess.coefficients, prior)
             coefficients, acceptance = sample(chain_key, band, mode, prior, draws)
-            sds = mp.cramer_rao_bound(mp.observed_information(mode, band) + prior.precision, directions)
+            root = square_root(mp.observed_information(mode, band))  # As `fit_boundary` does: never negative.
+            sds = mp.cramer_rao_bound(root @ root + prior.precision, directions)
             scores = np.asarray((coefficients - mode.coefficients) @ basis.T / sds)
             effective = float(np.median(blackjax.ess(scores[None])))
             # What exact draws from the Gaussian would give, with as many effective samples.
