@@ -157,9 +157,7 @@ def main(run: Run) -> None:
     full = AXES | {"realisations": run.size(100, 2), "seed": run.seed}
     slim = full | {"methods": ["averaged"], "beta": [0.1]}
     with tempfile.TemporaryDirectory() as cache:
-        rows = [
-            time_command(name, full, Path(cache)) for name in ("margpl, compiling", "margpl, compiled before")
-        ]
+        rows = [time_command("margpl", full, Path(cache))]
         for times in (1, 10):
             settings = slim | {"realisations": times * full["realisations"]}
             rows.append(
@@ -168,7 +166,6 @@ def main(run: Run) -> None:
                 )
             )
     theirs, our_error = scipy_rows(run)
-    for row in rows[:2]:
-        row |= {"worst_error": our_error, "over_tuned_scipy": row["per_second"] / theirs[0]["per_second"]}
-        row["over_default_scipy"] = row["per_second"] / theirs[1]["per_second"]
+    over_tuned, over_default = (rows[0]["per_second"] / row["per_second"] for row in theirs)
+    rows[0] |= {"worst_error": our_error, "over_tuned_scipy": over_tuned, "over_default_scipy": over_default}
     run.table("sweep_speed", rows + theirs)

@@ -46,7 +46,7 @@ def _why_no_interval(estimate: Estimate, region: int) -> str | None:
         return "No interval: this method cannot tell its bias from blur and boundary error. Use 'refined'."
     if np.any(missed := estimate.diagnostics["missed_shifts_mm"][region]):
         return (
-            f"No interval: THE REGION SEEMS TO MISS ITS ACTIVITY. Its shape stands out far more when moved by "
+            "No interval: THE REGION SEEMS TO MISS ITS ACTIVITY. Its shape stands out far more if moved by "
             f"{_in_ras(missed)}. Correct the registration, and run again."
         )
     return None if estimate.reconstruction.converged else "No interval: the solver did not converge."

@@ -18,6 +18,9 @@ FIRST_BETA = 0.03
 LEAST_BETA, MOST_BETA = 1e-4, 30.0
 ROUNDS, ITERATIONS_PER_ROUND = 4, 2
 LARGEST_FACTOR = 4.0
+# The prior spreads the power of a body's edges over all frequencies, so the likeliest β lets too much noise
+# through. On 3D phantoms, the image's error is least at about six times that β.
+BEST_OVER_LIKELIEST = {2: 1.0, 3: 6.0}
 
 
 class Choice(NamedTuple):
@@ -61,7 +64,7 @@ def _spectrum_in_object(likelihood: Likelihood, start: Start) -> tuple[Spectrum,
 
 @jax.jit
 def beta_from_data(likelihood: Likelihood, penalty: Penalty, start: Start) -> Choice:
-    """The β under which the data are most probable, with the penalty taken as a Gaussian prior."""
+    """A multiple of the β under which the data are likeliest, with the penalty as a Gaussian prior."""
     data, shape = _spectrum_in_object(likelihood, start)
 
     def improve(_: int, choice: Choice) -> Choice:
@@ -73,9 +76,9 @@ def beta_from_data(likelihood: Likelihood, penalty: Penalty, start: Start) -> Ch
         )
         return Choice(beta, choice.passes + result.passes - START_PASSES, start._replace(image=result.image))
 
-    return jax.lax.fori_loop(
-        0, ROUNDS, improve, Choice(start.absolute_beta(FIRST_BETA), jnp.asarray(1.5, float), start)
-    )
+    first = Choice(start.absolute_beta(FIRST_BETA), jnp.asarray(1.5, float), start)
+    likeliest = jax.lax.fori_loop(0, ROUNDS, improve, first)
+    return likeliest._replace(beta=BEST_OVER_LIKELIEST[len(shape)] * likeliest.beta)
 
 
 @jax.jit

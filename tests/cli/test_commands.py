@@ -4,6 +4,7 @@ import json
 import nibabel
 import numpy as np
 import pytest
+from scipy import ndimage
 
 import margpl as mp
 from margpl.methods.table import METHODS
@@ -29,7 +30,10 @@ def write_study(folder, ndim):
     counts = rng.poisson(projector.forward(mp.read_image(folder / "true.nii").values))
     mp.write_projections(folder / "scan.hs", mp.Scan(counts, geometry))
     fine = mp.Grid.centred(
-        (36, 32, 30)[:ndim], (2, 2, 2 if ndim == 3 else 5), LESION + 3, np.eye(3)[:, [1, 0, 2]]
+        (36, 32, 30)[:ndim],
+        (2, 2, 2 if ndim == 3 else 5),
+        LESION + np.array([3, 3, 3 if ndim == 3 else -6]),
+        np.eye(3)[:, [1, 0, 2]],
     )
     anatomy = ellipsoid(fine, LESION[:ndim], RADIUS, blur=1.5) + 0.1 * rng.normal(size=fine.shape)
     mp.write_image(folder / "mri.nii.gz", mp.Image(anatomy, fine))
@@ -71,8 +75,9 @@ def test_every_method_finds_the_lesion_in_3d(margpl, study, tmp_path, method):
     )
     assert region["volume_ml"] == pytest.approx(4 / 3 * np.pi * RADIUS**3 / 1000, rel=0.02)
     image = mp.read_image(tmp_path / "activity.nii.gz")
-    hot = world_points(image.grid)[np.asarray(image.values) > 25]
-    np.testing.assert_allclose(np.median(hot, axis=0), LESION, atol=2.6)
+    blurred = ndimage.gaussian_filter(np.asarray(image.values), 1.5)
+    hot = world_points(image.grid)[blurred > 0.7 * blurred.max()]
+    np.testing.assert_allclose(hot.mean(axis=0), LESION, atol=2)
 
 
 def test_a_single_slice_is_a_2d_study(margpl, tmp_path):
