@@ -76,7 +76,9 @@ def laplace_posterior(
     # Detail that the spline cannot follow, and how a voxel is sampled, move the edge by a little.
     radii = jnp.stack([spline.coefficients.mean() for spline in boundary.splines]) / grid.voxel_size
     edge_sd = parameters.contrasts[:, 0] * edge_error / jnp.maximum(radii, 1)
-    shape += jnp.diag(jnp.pad(edge_sd**2, (0, 2 * regions)))
+    # Blur that was not made up for also takes a little of the contrast from the background beside it.
+    spill_sd = 0.03 * parameters.contrasts[:, 0] * (edge_error - EDGE_ERROR)
+    shape += jnp.diag(jnp.concatenate([edge_sd, spill_sd, jnp.zeros(regions)]) ** 2)
     return Uncertainty(values, jnp.stack([counting, shape, registration, smoothing]))
 
 
