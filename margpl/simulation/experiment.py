@@ -41,7 +41,7 @@ class Conditions(NamedTuple):
     mri_noise: Scalar | None = None
     boundary_sd: Scalar | None = None
     registration_sd: Scalar | None = None
-    overconfidence: Scalar = 1.0
+    overconfidence: Scalar | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -113,7 +113,9 @@ def simulate_boundary(
         )
     if conditions.registration_sd is not None:
         boundary = misregistered(rigid_key, boundary, conditions.registration_sd)
-    return Boundary(boundary.splines, boundary.factor / conditions.overconfidence)
+    if conditions.overconfidence is not None:
+        boundary = Boundary(boundary.splines, boundary.factor / conditions.overconfidence)
+    return boundary
 
 
 def simulate_anatomy(

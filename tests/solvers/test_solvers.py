@@ -150,10 +150,9 @@ def test_bad_counts_are_refused(spoil, message):
 
 
 def test_a_very_hot_organ_does_not_hide_the_body_from_the_stopping_rule():
-    projector, matrix, activity = study()
-    activity = np.minimum(activity, 1) + 300 * ellipsoid(projector.grid, [12, 8], 8.0)
-    counts = np.random.default_rng(0).poisson(10 * matrix @ activity.ravel()).reshape(projector.data_shape)
-    weights, field = mp.uniform_weights(projector.grid), matrix.sum(axis=0).reshape(20, 20) > 0
-    result = mp.reconstruct(counts, projector, mp.Quadratic(weights, 0.003))
-    reference = float64_optimum(matrix, counts, 0, pair_matrix(weights, field), 0.003).reshape(20, 20)
-    assert result.converged and np.sqrt(np.mean((result.image - reference)[activity == 1] ** 2)) < 0.1
+    geometry = mp.SpectGeometry.circular(48, 48, 1, 4.0, 110.0)
+    projector = mp.spect_projector(geometry, mu=None, collimator=mp.Collimator(0.0163, 1.466))
+    body = ellipsoid(projector.grid, 0, 85.0)
+    activity = 3 * body + 900 * ellipsoid(projector.grid, [-40, -20], 20.0)
+    start = mp.warm_start(np.random.default_rng(0).poisson(projector.forward(activity)), projector)
+    assert start.in_object[body == 1].mean() > 0.7 and start.background < 4 * 3
