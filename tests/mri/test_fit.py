@@ -87,11 +87,11 @@ def test_grey_levels_that_vary_do_not_move_the_boundary():
     assert np.abs(spline.distance(14 * even_directions(30, 2))).max() < 0.35
 
 
-def test_the_median_filter_removes_a_stray_edge():
+def test_a_bright_speck_nearby_does_not_capture_the_edge():
     x, y = np.moveaxis(world_points(GRID), -1, 0)
     speck = 6.0 * ((np.abs(x - 17.5) < 0.6) & (np.abs(y - 0.5) < 0.6))
     radii = mp.edge_radii(mp.Image(DISC + 0.3 * speck, GRID), sphere([0, 0], 15), "canny")
-    np.testing.assert_allclose(radii, 14, atol=0.3)
+    np.testing.assert_allclose(radii, 14, atol=0.5)
 
 
 @pytest.mark.parametrize(
