@@ -19,8 +19,8 @@ LEAST_BETA, MOST_BETA = 1e-4, 30.0
 ROUNDS, ITERATIONS_PER_ROUND = 4, 2
 LARGEST_FACTOR = 4.0
 # The prior spreads the power of a body's edges over all frequencies, so the likeliest β lets too much noise
-# through. On 3D phantoms, the image's error is least at about six times that β.
-BEST_OVER_LIKELIEST = {2: 1.0, 3: 6.0}
+# through. On phantoms, the image's error is least at a few times that β.
+BEST_OVER_LIKELIEST = {2: 2.5, 3: 6.0}
 
 
 class Choice(NamedTuple):
