@@ -11,6 +11,7 @@ from typing import TypeVar
 import numpy as np
 
 from margpl.errors import InputError
+from margpl.io.limits import require_sane_size
 
 T = TypeVar("T")
 
@@ -115,6 +116,7 @@ def read_header(path: Path) -> Header:
 
 def read_data(header: Header, shape: tuple[int, ...]) -> np.ndarray:
     """The header's data as float32, in C order. The file must hold exactly that many values."""
+    require_sane_size(header.path, shape)
     kind = header.choice("number format", _KINDS)
     size = header.count("number of bytes per pixel")
     if size not in ((4, 8) if kind == "f" else (1, 2, 4, 8)):

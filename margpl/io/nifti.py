@@ -11,6 +11,7 @@ from nibabel.spatialimages import HeaderDataError
 
 from margpl.errors import InputError
 from margpl.geometry.image import Image
+from margpl.io.limits import require_sane_size
 
 _MM_PER_UNIT = {"meter": 1000.0, "micron": 0.001}
 
@@ -20,6 +21,7 @@ def read_nifti(path: Path) -> tuple[np.ndarray, Float[np.ndarray, "4 4"]]:
     try:
         file = nibabel.load(path)
         assert isinstance(file, nibabel.Nifti1Image)
+        require_sane_size(path, file.shape)
         if file.get_data_dtype().kind not in "fiu":
             raise InputError(f"{path}: the voxels are colours or complex numbers, not grey levels.")
         values = file.get_fdata(dtype=np.float32)
