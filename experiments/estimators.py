@@ -26,7 +26,7 @@ def main(run: Run) -> None:
 
     def radial_errors(key: jax.Array, noise: float, estimator: str) -> jax.Array:
         boundary = simulate_boundary(key, scene, mp.Conditions(0.0, mri_noise=noise), estimator=estimator)
-        return boundary.splines[0].distance(points) / cosines / pixel
+        return boundary.shapes[0].distance(points) / cosines / pixel
 
     simulate = jax.jit(jax.vmap(radial_errors, (0, None, None)), static_argnums=2)
     rows = []

@@ -1,5 +1,6 @@
 """SPECT reconstruction guided by an MRI boundary that is itself uncertain."""
 
+from margpl.boundary.from_masks import mask_boundary
 from margpl.boundary.level_set import Boundary
 from margpl.boundary.regions import region_probability, region_sizes
 from margpl.boundary.spline import Spline
@@ -10,6 +11,7 @@ from margpl.intervals import Interval, Uncertainty
 from margpl.io.boundaries import read_boundary, write_boundary
 from margpl.io.images import read_image, write_image
 from margpl.io.interfile import Scan, read_projections, write_projections
+from margpl.io.weights import write_weights
 from margpl.methods.problem import Estimate, Options, Problem
 from margpl.methods.table import estimate
 from margpl.mri.edges import edge_radii
@@ -18,6 +20,7 @@ from margpl.mri.fit import fit_model
 from margpl.mri.likelihood import MriModel, band_around, log_likelihood
 from margpl.mri.posterior import fit_boundary
 from margpl.mri.prior import learn_prior
+from margpl.mri.snapping import snap_to_edges
 from margpl.penalties.averages import (
     average_weights,
     monte_carlo_weights,
@@ -30,6 +33,7 @@ from margpl.penalties.radial import pixel_domain_weights, radial_posterior
 from margpl.penalties.schemes import Binary, Dilated, Smooth
 from margpl.penalties.taylor import taylor_weights
 from margpl.projectors.collimator import Collimator
+from margpl.projectors.custom import adjoint_mismatch, function_projector, matrix_projector, pair_projector
 from margpl.projectors.spect import spect_projector
 from margpl.projectors.spect_geometry import SpectGeometry
 from margpl.simulation.experiment import Conditions, Variant, experiment
@@ -69,6 +73,7 @@ __all__ = [
     "Uncertainty",
     "Variant",
     "Weights",
+    "adjoint_mismatch",
     "average_weights",
     "band_around",
     "cramer_rao_bound",
@@ -79,12 +84,16 @@ __all__ = [
     "experiment",
     "fit_boundary",
     "fit_model",
+    "function_projector",
     "learn_prior",
     "log_likelihood",
     "marginal_penalty",
+    "mask_boundary",
+    "matrix_projector",
     "monte_carlo_weights",
     "observed_information",
     "osem",
+    "pair_projector",
     "pixel_domain_weights",
     "plugin_weights",
     "principal_component_weights",
@@ -98,6 +107,7 @@ __all__ = [
     "region_sizes",
     "regional_uptake",
     "resample",
+    "snap_to_edges",
     "spect_projector",
     "spect_scene",
     "sweep",
@@ -107,4 +117,5 @@ __all__ = [
     "write_boundary",
     "write_image",
     "write_projections",
+    "write_weights",
 ]

@@ -57,7 +57,7 @@ def regional_uptake(image: Image, boundary: Boundary) -> Uptake:
 
 
 def uptake_gauge(boundary: Boundary, grid: Grid) -> UptakeGauge:
-    certain = Boundary.exact(*boundary.splines)
+    certain = Boundary.exact(*boundary.shapes)
     gauge = _gauge(certain, window_around(certain, grid, SHELL_VOXELS * grid.voxel_size))
     seen = gauge.share_in_field
     if is_concrete(seen) and seen.min() < 0.5:

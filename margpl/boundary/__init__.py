@@ -1,1 +1,1 @@
-"""Closed splines, and the Gaussian level set that describes an uncertain boundary."""
+"""Splines and masks, and the Gaussian level set that describes an uncertain boundary."""

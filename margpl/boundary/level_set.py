@@ -12,8 +12,8 @@ from jax.scipy.linalg import block_diag
 from jax.scipy.spatial.transform import Rotation
 from jaxtyping import Array, Float
 
-from margpl.boundary.spline import Crossing, Spline, crossing
-from margpl.geometry.grid import Grid
+from margpl.boundary.shape import Crossing, Shape
+from margpl.geometry.grid import Grid, by_planes
 from margpl.numerics import Scalar, matmul, norm, square_root
 from margpl.pytrees import pytree
 
@@ -40,25 +40,25 @@ class Boundary:
     """A Gaussian posterior over the boundaries of one region or several, independent of any grid.
 
     Attributes:
-        splines: The regions' mean boundaries.
-        factor: Takes z to the errors: first of each spline's coefficients, then of the shift (mm) and
+        shapes: The regions' mean boundaries.
+        factor: Takes z to the errors: first of each shape's coefficients, then of the shift (mm) and
             the rotation (radians, about the regions' centre) that all the regions share.
     """
 
-    splines: tuple[Spline, ...]
+    shapes: tuple[Shape, ...]
     factor: Float[Array, "parameter z"]
 
     @staticmethod
-    def gaussian(spline: Spline, covariance: Float[Array, "knot knot"]) -> "Boundary":
+    def gaussian(shape: Shape, covariance: Float[Array, "knot knot"]) -> "Boundary":
         """One region, with θ ~ N(θ̂, covariance). Theorem 1 has F⁻¹ for the covariance, which may be 0."""
-        rigid = jnp.zeros((RIGID_PARAMETERS[spline.ndim], spline.knots))
-        return Boundary((spline,), jnp.concatenate([square_root(jnp.asarray(covariance, float)), rigid]))
+        rigid = jnp.zeros((RIGID_PARAMETERS[len(shape.centre)], len(shape.coefficients)))
+        return Boundary((shape,), jnp.concatenate([square_root(jnp.asarray(covariance, float)), rigid]))
 
     @staticmethod
-    def exact(*splines: Spline) -> "Boundary":
+    def exact(*shapes: Shape) -> "Boundary":
         """Regions with no uncertainty."""
-        parameters = sum(spline.knots for spline in splines) + RIGID_PARAMETERS[splines[0].ndim]
-        return Boundary(splines, jnp.zeros((parameters, 1)))
+        knots = sum(len(shape.coefficients) for shape in shapes)
+        return Boundary(shapes, jnp.zeros((knots + RIGID_PARAMETERS[len(shapes[0].centre)], 1)))
 
     @staticmethod
     def joined(boundaries: Sequence["Boundary"]) -> "Boundary":
@@ -66,36 +66,35 @@ class Boundary:
         rigid = RIGID_PARAMETERS[boundaries[0].ndim]
         shapes = block_diag(*(boundary.factor[:-rigid] for boundary in boundaries))
         motions = jnp.concatenate([boundary.factor[-rigid:] for boundary in boundaries], axis=1)
-        return Boundary(sum((b.splines for b in boundaries), ()), jnp.concatenate([shapes, motions]))
+        return Boundary(sum((b.shapes for b in boundaries), ()), jnp.concatenate([shapes, motions]))
 
     @property
     def ndim(self) -> int:
-        return self.splines[0].ndim
+        return self.shapes[0].centre.shape[-1]
 
     @property
     def pivot(self) -> Float[Array, " dim"]:
-        return jnp.stack([spline.centre for spline in self.splines]).mean(axis=0)
+        return jnp.stack([shape.centre for shape in self.shapes]).mean(axis=0)
 
     @property
     def rigid_factor(self) -> Float[Array, "rigid z"]:
         return self.factor[-RIGID_PARAMETERS[self.ndim] :]
 
     def shape_factor(self, region: int) -> Float[Array, "knot z"]:
-        first = sum(earlier.knots for earlier in self.splines[:region])
-        return self.factor[first : first + self.splines[region].knots]
+        first = sum(len(earlier.coefficients) for earlier in self.shapes[:region])
+        return self.factor[first : first + len(self.shapes[region].coefficients)]
 
-    def region(self, index: int) -> "Boundary":
-        """One region alone, with the same z. Rotations are then about its own centre."""
+    def regions(self, *indices: int) -> "Boundary":
+        """Some of the regions, with the same z. Rotations are then about their own centre."""
+        shapes = tuple(self.shapes[index] for index in indices)
         shift, turn = self.rigid_factor[: self.ndim], self.rigid_factor[self.ndim :]
-        arm = self.splines[index].centre - self.pivot
+        arm = Boundary.exact(*shapes).pivot - self.pivot
         swing = (
             jnp.cross(turn, arm, axisa=0, axisc=0)
             if self.ndim == 3
             else turn * jnp.array([-arm[1], arm[0]])[:, None]
         )
-        return Boundary(
-            (self.splines[index],), jnp.concatenate([self.shape_factor(index), shift + swing, turn])
-        )
+        return Boundary(shapes, jnp.concatenate([*map(self.shape_factor, indices), shift + swing, turn]))
 
     def moved(self, z: Float[Array, " z"]) -> "Boundary":
         """The same uncertainty about the boundaries that `z` stands for, which are reshaped, then moved."""
@@ -103,12 +102,11 @@ class Boundary:
         turn = jnp.zeros(3).at[3 - len(motion) + self.ndim :].set(motion[self.ndim :])
         rotation = Rotation.from_rotvec(turn).as_matrix()[: self.ndim, : self.ndim]
 
-        def move(region: int, spline: Spline) -> Spline:
-            reshaped = Spline(spline.centre, spline.coefficients + matmul(self.shape_factor(region), z))
-            centre = self.pivot + matmul(rotation, spline.centre - self.pivot) + motion[: self.ndim]
-            return Spline.through(centre, lambda u: reshaped.radius(matmul(u, rotation)), spline.knots)
+        def move(region: int, shape: Shape) -> Shape:
+            centre = self.pivot + matmul(rotation, shape.centre - self.pivot) + motion[: self.ndim]
+            return shape.reshaped(matmul(self.shape_factor(region), z)).placed(centre, rotation)
 
-        return Boundary(tuple(move(*each) for each in enumerate(self.splines)), self.factor)
+        return Boundary(tuple(move(*each) for each in enumerate(self.shapes)), self.factor)
 
     def with_registration_error(self, shift_sd: Scalar, rotation_sd: Scalar | None = None) -> "Boundary":
         """Add a rigid error, with these standard deviations along (mm) and about (radians) each axis.
@@ -121,43 +119,38 @@ class Boundary:
         columns = jnp.zeros((len(self.factor), rigid)).at[-rigid:].set(jnp.diag(sds))
         return dataclasses.replace(self, factor=jnp.concatenate([self.factor, columns], axis=1))
 
+    def by_motion(
+        self, points: Float[Array, "*points dim"], by_shift: Float[Array, "*points dim"]
+    ) -> Float[Array, "*points rigid"]:
+        """Derivatives by the shift and the rotation, from those by the shift alone."""
+        arm = points - self.pivot
+        if self.ndim == 3:
+            by_turn = jnp.cross(arm, by_shift)
+        else:
+            by_turn = arm[..., :1] * by_shift[..., 1:] - arm[..., 1:] * by_shift[..., :1]
+        return jnp.concatenate([by_shift, by_turn], axis=-1)
+
     def region_at(self, region: int, points: Float[Array, "*points dim"]) -> tuple[Crossing, Array]:
         """One region's m, with its normal and curvature, and its l, at world points."""
-        spline = self.splines[region]
-        rays = spline.rays(points)
-        where = crossing(rays, spline.coefficients)
-        reshaping = matmul(rays.basis.value, self.shape_factor(region))
-        arm, normal = points - self.pivot, where.normal
-        if self.ndim == 3:
-            turning = jnp.cross(arm, normal)
-        else:
-            turning = arm[..., :1] * normal[..., 1:] - arm[..., 1:] * normal[..., :1]
-        moving = matmul(jnp.concatenate([normal, turning], -1), self.rigid_factor)
-        return where, where.cosine[..., None] * reshaping + moving
+        where, by_coefficient = self.shapes[region].near(points)
+        moving = matmul(self.by_motion(points, where.normal), self.rigid_factor)
+        return where, matmul(by_coefficient, self.shape_factor(region)) + moving
 
     def at(self, points: Float[Array, "*points dim"]) -> LevelSet:
         """The level set at world points."""
-        crossings, loadings = zip(*(self.region_at(r, points) for r in range(len(self.splines))), strict=True)
+        crossings, loadings = zip(*(self.region_at(r, points) for r in range(len(self.shapes))), strict=True)
         return LevelSet(jnp.stack([where.distance for where in crossings]), jnp.stack(loadings))
 
     @functools.partial(jax.jit, static_argnames="grid")
     def on(self, grid: Grid) -> LevelSet:
         """The level set at a grid's voxels."""
-        if grid.ndim == 2:
-            return self.at(grid.points())
-        # Plane by plane, since the basis is many times larger than the result.
-        return jax.tree.map(lambda planes: jnp.swapaxes(planes, 0, 1), jax.lax.map(self.at, grid.points()))
+        return by_planes(self.at, grid, axis=1)
 
     @jax.jit
     def radial_loadings(self) -> Float[Array, "region direction z"]:
-        """How the radius in each of the dense directions depends on z."""
-
-        def of(region: int, spline: Spline) -> Array:
-            points = spline.outline()
-            cosine = crossing(spline.rays(points), spline.coefficients).cosine
-            return self.region_at(region, points)[1] / cosine[:, None]
-
-        return jnp.stack([of(region, spline) for region, spline in enumerate(self.splines)])
+        """How each point of the outlines depends on z: along its ray for a spline, and otherwise outwards."""
+        found = (self.region_at(region, shape.outline()) for region, shape in enumerate(self.shapes))
+        return jnp.stack([loadings / where.cosine[:, None] for where, loadings in found])
 
     def principal_components(self, count: int | None = None) -> tuple["Boundary", Float[Array, ""]]:
         """Keep the `count` components with most radial variance, largest first. Also give their share."""

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from margpl.boundary.level_set import Boundary
-from margpl.boundary.spline import FULL_ANGLE, crossing, dense_directions, occupancy
+from margpl.boundary.shape import Shape
 from margpl.boundary.window import window_around
-from margpl.geometry.grid import Grid
+from margpl.geometry.grid import Grid, by_planes
 from margpl.geometry.image import Image
-from margpl.numerics import einsum, norm, normal_cdf
+from margpl.numerics import matmul, norm, normal_cdf
 
 
 class RegionSizes(NamedTuple):
@@ -35,30 +35,33 @@ def volumes_and_loadings(
     boundary: Boundary, grid: Grid
 ) -> tuple[Float[Array, " region"], Float[Array, "region z"]]:
     """Each region's volume in mL, and how it depends on z."""
-    ndim, directions = boundary.ndim, dense_directions(boundary.ndim)
-    radii = jnp.stack([spline.radius(directions) for spline in boundary.splines])
-    growth = (
-        einsum("rd,rdz->rz", radii ** (ndim - 1), boundary.radial_loadings())
-        * FULL_ANGLE[ndim]
-        / len(directions)
-    )
-    to_ml = grid.voxel_ml / grid.voxel_size**ndim
-    return to_ml * jnp.stack([spline.size() for spline in boundary.splines]), to_ml * growth
+
+    def of(region: int, shape: Shape) -> tuple[Array, Array]:
+        unchanged = jnp.zeros_like(shape.coefficients)
+        size, growth = jax.value_and_grad(lambda change: shape.reshaped(change).size())(unchanged)
+        return size, matmul(growth, boundary.shape_factor(region))
+
+    sizes, loadings = zip(*(of(*each) for each in enumerate(boundary.shapes)), strict=True)
+    to_ml = grid.voxel_ml / grid.voxel_size**grid.ndim
+    return to_ml * jnp.stack(sizes), to_ml * jnp.stack(loadings)
 
 
 def region_probability(boundary: Boundary, grid: Grid) -> Image:
     """The probability that each voxel's centre lies in a region."""
-    window = window_around(boundary, grid, grid.spacing.max())
-    return Image(window.embed(_probability(boundary, window.grid)[None], outside=0)[0], grid)
+    total = jnp.zeros(grid.shape)
+    for region in map(boundary.regions, range(len(boundary.shapes))):
+        window = window_around(region, grid, grid.spacing.max())
+        total += window.embed(_probability(region, window.grid)[None], outside=0)[0]
+    return Image(jnp.minimum(total, 1), grid)
 
 
 @functools.partial(jax.jit, static_argnames="grid")
-def _probability(boundary: Boundary, grid: Grid) -> Float[Array, "*grid"]:
-    def of_plane(points: Array) -> Array:
-        level_set = boundary.at(points)
-        return jnp.minimum(normal_cdf(level_set.mean / level_set.sd).sum(axis=0), 1)
+def _probability(region: Boundary, grid: Grid) -> Float[Array, "*grid"]:
+    def at(points: Array) -> Array:
+        level_set = region.at(points)
+        return normal_cdf(level_set.mean / level_set.sd)[0]
 
-    return jax.lax.map(of_plane, grid.points())
+    return by_planes(at, grid)
 
 
 @functools.partial(jax.jit, static_argnames="grid")
@@ -66,6 +69,9 @@ def fractions_and_distances(
     boundary: Boundary, grid: Grid
 ) -> tuple[Float[Array, "region *grid"], Float[Array, "region *grid"]]:
     """The share of each voxel that is inside each mean boundary, and its centre's signed distance in mm."""
-    crossings = [crossing(spline.rays(grid.points()), spline.coefficients) for spline in boundary.splines]
-    fractions = jnp.stack([occupancy(where, grid.steps) for where in crossings])
-    return fractions, jnp.stack([where.distance for where in crossings])
+
+    def at(points: Array) -> tuple[Array, Array]:
+        covers = [shape.cover(points, grid.steps) for shape in boundary.shapes]
+        return jnp.stack([c.fraction for c in covers]), jnp.stack([c.distance for c in covers])
+
+    return by_planes(at, grid, axis=1)

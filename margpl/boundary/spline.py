@@ -11,14 +11,15 @@ import numpy as np
 from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
+from margpl.boundary.shape import OUTLINE_POINTS, Cover, Crossing, occupancy_and_rise
 from margpl.errors import InputError
-from margpl.numerics import Scalar, matmul, norm, normal_cdf
+from margpl.numerics import matmul, norm
 from margpl.pytrees import pytree
 
 DEFAULT_KNOTS = {2: 12, 3: 42}
 FEWEST_KNOTS = {2: 4, 3: 20}
 FULL_ANGLE = {2: 2 * math.pi, 3: 4 * math.pi}
-DENSE_DIRECTIONS = {2: 256, 3: 1024}
+DENSE_DIRECTIONS = OUTLINE_POINTS
 
 
 def even_directions(count: int, ndim: int) -> Float[np.ndarray, "count dim"]:
@@ -89,22 +90,6 @@ class Rays(NamedTuple):
     basis: Basis
 
 
-class Crossing(NamedTuple):
-    """Where each point's ray meets a spline.
-
-    Attributes:
-        distance: From the point to the tangent plane there, in mm, positive inside.
-        normal: The outward unit normal.
-        cosine: Between the ray and the normal: a radial change moves the boundary by this much.
-        curvature: The sum of the principal curvatures, per mm. It is exact in 2D.
-    """
-
-    distance: Float[Array, "*points"]
-    normal: Float[Array, "*points dim"]
-    cosine: Float[Array, "*points"]
-    curvature: Float[Array, "*points"]
-
-
 def crossing(rays: Rays, coefficients: Float[Array, " knot"]) -> Crossing:
     radius, gradient, laplacian = (matmul(part, coefficients) for part in rays.basis)
     safe_radius = jnp.maximum(radius, 0.05 * jnp.mean(jnp.abs(coefficients)))
@@ -115,21 +100,9 @@ def crossing(rays: Rays, coefficients: Float[Array, " knot"]) -> Crossing:
     return Crossing((radius - rays.lengths) * cosine, normal, cosine, bending * cosine / safe_radius)
 
 
-def occupancy(where: Crossing, steps: Float[Array | np.ndarray, "dim dim"], blur: Scalar = 0.0) -> Array:
-    """The share of each voxel that is inside, after a Gaussian blur with standard deviation `blur` mm.
-
-    A blurred edge that curves appears to retreat by half its variance times the curvature.
-    """
-    across = jnp.sum(matmul(where.normal, steps) ** 2, axis=-1) / 12
-    along = (jnp.sum(steps**2) / 12 - across) / (len(steps) - 1)
-    width = jnp.sqrt(blur**2 + across)
-    retreat = width * jnp.tanh((blur**2 + along) * where.curvature / (2 * width))
-    return normal_cdf((where.distance - retreat) / width)
-
-
 @pytree
 class Spline:
-    """A closed curve (2D) or surface (3D). Its centre and its coefficients θ are in world mm."""
+    """A star-shaped `Shape`, in 2D or 3D. Its centre and its coefficients θ are in world mm."""
 
     centre: Float[Array, " dim"]
     coefficients: Float[Array, " knot"]
@@ -141,6 +114,14 @@ class Spline:
     @property
     def knots(self) -> int:
         return self.coefficients.shape[-1]
+
+    @property
+    def mean_radius(self) -> Float[Array, ""]:
+        return self.coefficients.mean()
+
+    @property
+    def thickness(self) -> Float[Array, ""]:
+        return self.mean_radius
 
     @staticmethod
     def through(centre: ArrayLike, radius: Callable[[np.ndarray], ArrayLike], knots: int) -> "Spline":
@@ -164,15 +145,37 @@ class Spline:
         """The signed distance in mm, positive inside. It is accurate near the boundary."""
         return crossing(self.rays(points), self.coefficients).distance
 
+    def near(self, points: Float[Array, "*points dim"]) -> tuple[Crossing, Float[Array, "*points knot"]]:
+        rays = self.rays(points)
+        where = crossing(rays, self.coefficients)
+        return where, where.cosine[..., None] * rays.basis.value
+
+    def cover(self, points: Float[Array, "*points dim"], steps: Float[np.ndarray, "dim dim"]) -> Cover:
+        where, slopes = self.near(points)
+        fraction, rise = occupancy_and_rise(where, steps)
+        return Cover(fraction, where.distance, rise[..., None] * slopes, rise[..., None] * where.normal)
+
     def outline(self) -> Float[Array, "direction dim"]:
         """Points all over the boundary, in the dense directions."""
         directions = dense_directions(self.ndim)
         return self.centre + self.radius(directions)[:, None] * directions
 
     def size(self) -> Float[Array, ""]:
-        """The area in mm², or the volume in mm³."""
         radii = self.radius(dense_directions(self.ndim))
         return FULL_ANGLE[self.ndim] * jnp.mean(radii**self.ndim) / self.ndim
+
+    def bending(self) -> Float[Array, "knot knot"]:
+        """Of the radius's Laplacian over the mean radius."""
+        laplacian = spline_basis(dense_directions(self.ndim), self.knots).laplacian
+        return (
+            laplacian.T @ laplacian * self.knots / len(laplacian) / jnp.mean(jnp.abs(self.coefficients)) ** 2
+        )
+
+    def reshaped(self, change: Float[Array, " knot"]) -> "Spline":
+        return Spline(self.centre, self.coefficients + change)
+
+    def placed(self, centre: Float[Array, " dim"], rotation: Float[Array, "dim dim"]) -> "Spline":
+        return Spline.through(centre, lambda u: self.radius(matmul(u, rotation)), self.knots)
 
 
 @functools.cache

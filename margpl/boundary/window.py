@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial.distance import cdist
 
 from margpl.boundary.level_set import Boundary
 from margpl.errors import InputError
@@ -54,8 +56,18 @@ def window_around(boundary: Boundary, grid: Grid, margin: float) -> Window:
     return Window(grid, tuple(start), grid.window(start, shape.tolist()))
 
 
+def neighbourhoods(boundary: Boundary, gap: float) -> list[tuple[int, ...]]:
+    """The regions in groups: any two within `gap` mm of each other share one. Under `jit`, all do."""
+    if len(boundary.shapes) == 1 or not is_concrete(boundary):
+        return [tuple(range(len(boundary.shapes)))]
+    with jax.ensure_compile_time_eval():
+        outlines = np.asarray(_extent(boundary)[0])
+    gaps = np.array([[cdist(first, second).min() for second in outlines] for first in outlines])
+    count, labels = connected_components(gaps < gap)
+    return [tuple(np.flatnonzero(labels == label).tolist()) for label in range(count)]
+
+
 @jax.jit
 def _extent(boundary: Boundary) -> tuple[Float[Array, "region direction dim"], Float[Array, ""]]:
-    return jnp.stack([spline.outline() for spline in boundary.splines]), norm(
-        boundary.radial_loadings()
-    ).max()
+    outlines = jnp.stack([shape.outline() for shape in boundary.shapes])
+    return outlines, norm(boundary.radial_loadings()).max()

@@ -116,9 +116,7 @@ def summary(method: str, estimate: Estimate) -> str:
 
 
 def region_centres(boundary: Boundary) -> dict[str, np.ndarray]:
-    return {
-        f"region {number}": np.asarray(spline.centre) for number, spline in enumerate(boundary.splines, 1)
-    }
+    return {f"region {number}": np.asarray(spline.centre) for number, spline in enumerate(boundary.shapes, 1)}
 
 
 def write_results(

@@ -2,8 +2,10 @@
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -11,6 +13,8 @@ from numpy.typing import ArrayLike
 
 from margpl.errors import InputError
 from margpl.numerics import matmul
+
+T = TypeVar("T")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -134,3 +138,13 @@ class Grid:
         split[: self.ndim, : self.ndim] /= factor
         split[: self.ndim, 3] = (1 / factor - 1) / 2
         return Grid.from_affine([size * factor for size in self.shape], self.affine @ split)
+
+
+def by_planes(function: Callable[[Float[Array, "*points dim"]], T], grid: Grid, axis: int = 0) -> T:
+    """A function of a grid's points, a plane at a time, since what it holds may dwarf its result.
+
+    The result's arrays have the grid's axes from `axis` on.
+    """
+    if grid.ndim == 2:
+        return function(grid.points())
+    return jax.tree.map(lambda planes: jnp.moveaxis(planes, 0, axis), jax.lax.map(function, grid.points()))

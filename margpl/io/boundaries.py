@@ -1,6 +1,10 @@
 """Boundaries as JSON: their sizes for people, and the whole posterior for reuse."""
 
+import base64
+import io
 import json
+import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,23 +12,26 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from margpl.boundary.level_set import RIGID_PARAMETERS, Boundary
+from margpl.boundary.level_set import Boundary
+from margpl.boundary.mask import Mask
 from margpl.boundary.regions import region_sizes
+from margpl.boundary.shape import Shape
 from margpl.boundary.spline import Spline
 from margpl.errors import InputError
 from margpl.geometry.grid import Grid
 from margpl.io.outputs import write_json
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Version 1 had only splines.
 
 
-def write_boundary(path: str | Path, boundary: Boundary, grid: Grid) -> None:
+def write_boundary(path: str | Path, boundary: Boundary, grid: Grid, names: Sequence[str] = ()) -> None:
     """The top level sums up all the regions. `grid` gives a 2D region its thickness."""
     sizes = jax.device_get(region_sizes(boundary, grid))
     regions = [
-        {name: values[index] for name, values in sizes._asdict().items()}
-        | {"centre_mm": spline.centre, "coefficients_mm": spline.coefficients}
-        for index, spline in enumerate(boundary.splines)
+        {"region": names[index] if names else str(index + 1)}
+        | {name: values[index] for name, values in sizes._asdict().items()}
+        | _saved(shape)
+        for index, shape in enumerate(boundary.shapes)
     ]
     summary = {
         "format_version": FORMAT_VERSION,
@@ -40,16 +47,30 @@ def read_boundary(path: str | Path) -> Boundary:
     try:
         saved: Any = json.loads(Path(path).read_bytes())
         version = saved["format_version"]
-        splines = tuple(
-            Spline(jnp.array(region["centre_mm"], float), jnp.array(region["coefficients_mm"], float))
-            for region in saved["regions"]
-        )
-        factor = jnp.array(saved["factor"], float)
-        parameters = sum(spline.knots for spline in splines) + RIGID_PARAMETERS[splines[0].ndim]
-    except (ValueError, LookupError, TypeError) as error:
+        if version in range(1, FORMAT_VERSION + 1):
+            shapes, factor = tuple(map(_restored, saved["regions"])), jnp.array(saved["factor"], float)
+            parameters = len(Boundary.exact(*shapes).factor)
+    except (ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile) as error:
         raise InputError(f"{path}: this is not a whole boundary file of margpl ({error!r}).") from error
-    if version != FORMAT_VERSION:
-        raise InputError(f"{path}: its format version is {version}, and this margpl reads {FORMAT_VERSION}.")
+    if version not in range(1, FORMAT_VERSION + 1):
+        raise InputError(
+            f"{path}: its format version is {version}, and this margpl reads up to {FORMAT_VERSION}."
+        )
     if factor.ndim != 2 or len(factor) != parameters:
         raise InputError(f"{path}: its 'factor' must have {parameters} rows, one for each parameter.")
-    return Boundary(splines, factor)
+    return Boundary(shapes, factor)
+
+
+def _saved(shape: Shape) -> dict[str, Any]:
+    saved: dict[str, Any] = {"centre_mm": shape.centre, "coefficients_mm": shape.coefficients}
+    if isinstance(shape, Mask):
+        np.savez_compressed(packed := io.BytesIO(), allow_pickle=False, **vars(shape))
+        saved["mask"] = base64.b64encode(packed.getvalue()).decode()
+    return saved
+
+
+def _restored(region: dict[str, Any]) -> Shape:
+    if "mask" not in region:
+        return Spline(jnp.array(region["centre_mm"], float), jnp.array(region["coefficients_mm"], float))
+    with np.load(io.BytesIO(base64.b64decode(region["mask"]))) as arrays:
+        return Mask(**{name: jnp.asarray(values, float) for name, values in arrays.items()})

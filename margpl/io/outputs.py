@@ -65,7 +65,12 @@ def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.DictWriter(file, list({key: None for row in rows for key in row}), lineterminator="\n")
         writer.writeheader()
-        writer.writerows(_plain(list(rows)))
+        writer.writerows({key: _inert(cell) for key, cell in row.items()} for row in _plain(list(rows)))
+
+
+def _inert(cell: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@")) else cell
 
 
 def versions() -> dict[str, str]:

@@ -9,7 +9,8 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from margpl.boundary.level_set import Boundary
-from margpl.boundary.spline import Rays, Spline, crossing, occupancy
+from margpl.boundary.shape import occupancy
+from margpl.boundary.spline import Rays, Spline, crossing
 from margpl.boundary.window import window_around
 from margpl.geometry.grid import Grid
 from margpl.geometry.image import Image

@@ -60,7 +60,7 @@ def fit_boundary(
         [_fit_region(image, s, knots, estimator, prior, largest_radius) for s in seeds]
     )
     if is_concrete(boundary):
-        for (i, first), (j, second) in itertools.permutations(enumerate(boundary.splines, 1), 2):
+        for (i, first), (j, second) in itertools.permutations(enumerate(boundary.shapes, 1), 2):
             if (
                 jnp.mean(_distance(first, _outline(second)) > image.grid.voxel_size) > 0.05
                 or _distance(first, second.centre) > 0

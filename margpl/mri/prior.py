@@ -47,9 +47,13 @@ def learn_prior(boundaries: Sequence[Boundary]) -> ShapePrior:
     by as much as the knots outnumber the examples, so that few examples forbid no shape. The prior is for
     size and shape: it leaves the position free.
     """
-    splines = [spline for boundary in boundaries for spline in boundary.splines]
-    if len(boundaries) < 3 or len(splines) > len(boundaries) or len({(s.ndim, s.knots) for s in splines}) > 1:
-        raise InputError("A prior needs at least three boundaries, of one region each, with the same knots.")
+    splines = [spline for boundary in boundaries for spline in boundary.shapes if isinstance(spline, Spline)]
+    if (
+        len(boundaries) < 3
+        or len(splines) != len(boundaries)
+        or len({(s.ndim, s.knots) for s in splines}) > 1
+    ):
+        raise InputError("A prior needs at least three boundaries, of one spline each, with the same knots.")
     ndim, knots, count = splines[0].ndim, splines[0].knots, len(splines)
     estimates = jnp.stack([spline.coefficients for spline in splines])
     errors = jnp.stack([matmul(b.factor[:knots], b.factor[:knots].T) for b in boundaries])

@@ -22,7 +22,7 @@ def plugin_weights(
     boundary: Boundary, grid: Grid, scheme: Scheme = BINARY, *, diagonals: bool = False
 ) -> Weights:
     """w(θ̂), which takes the estimated boundary for the truth (eq. 1)."""
-    pairs = Pairs.near(Boundary.exact(*boundary.splines), grid, scheme, diagonals)
+    pairs = Pairs.near(Boundary.exact(*boundary.shapes), grid, scheme, diagonals)
     return pairs.on_whole_grid(pairs.gibbs(jnp.zeros(1)))
 
 

@@ -40,17 +40,33 @@ def straddle_probability(
 
 @jax.jit
 def exact_binary_average(pairs: Pairs) -> Weights:
-    """E[w] for binary weights. Where two regions' boundaries both pass, it takes them as independent."""
-    return pairs.on_whole_grid(jnp.prod(1 - straddle_probabilities(pairs), axis=0))
+    """E[w] for binary weights. It is only close where the boundaries of two regions both pass."""
+    straddling, (scores, units) = straddle_probabilities(pairs), _standardized(pairs)
+    ends = normal_cdf(jnp.stack([at_offset(scores, (0, *offset)) for offset in pairs.offsets], axis=1))
+    middles = (normal_cdf(scores)[:, None] + ends) / 2
+
+    def add_covariance(total: Array, two: Array) -> tuple[Array, None]:
+        # If one normal moves both boundaries, each parts the pair over an interval of its quantiles.
+        correlation = jnp.sum(units[two[0]] * units[two[1]], axis=-1)
+        apart = jnp.abs(middles[two[0]] - jnp.where(correlation < 0, 1 - middles[two[1]], middles[two[1]]))
+        both = jnp.clip(straddling[two].mean(axis=0) - apart, 0, straddling[two].min(axis=0))
+        return total + correlation**4 * (both - straddling[two].prod(axis=0)), None
+
+    kept, twos = jnp.prod(1 - straddling, axis=0), np.transpose(np.triu_indices(len(scores), 1))
+    return pairs.on_whole_grid(jax.lax.scan(add_covariance, kept, twos)[0] if len(twos) else kept)
+
+
+def _standardized(pairs: Pairs) -> tuple[Float[Array, "region *window"], Float[Array, "region *window z"]]:
+    level_set = pairs.level_set
+    # A certain voxel that lies exactly on the boundary is outside, as it is for the plug-in weights.
+    scores = jnp.clip((level_set.mean - 1e-9) / level_set.sd, -CERTAIN, CERTAIN)
+    return scores, level_set.loadings / level_set.sd[..., None]
 
 
 @jax.jit
 def straddle_probabilities(pairs: Pairs) -> Float[Array, "region offset *window"]:
     """The probability that each pair straddles each region's boundary."""
-    level_set = pairs.level_set
-    # A certain voxel that lies exactly on the boundary is outside, as it is for the plug-in weights.
-    scores = jnp.clip((level_set.mean - 1e-9) / level_set.sd, -CERTAIN, CERTAIN)
-    units = level_set.loadings / level_set.sd[..., None]
+    scores, units = _standardized(pairs)
 
     def along(offset: tuple[int, ...]) -> Array:
         others = at_offset(units, (0, *offset))

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from margpl.boundary.level_set import Boundary, LevelSet
-from margpl.boundary.spline import dense_directions
+from margpl.boundary.spline import Spline, dense_directions
 from margpl.boundary.window import Window
 from margpl.errors import InputError
 from margpl.geometry.grid import Grid
@@ -36,7 +36,9 @@ class RadialPosterior(NamedTuple):
 
 def radial_posterior(boundary: Boundary, region: int = 0) -> RadialPosterior:
     """Radii r = B θ have covariance B F⁻¹ Bᵀ. Their information is its pseudo-inverse, not B F Bᵀ."""
-    spline = boundary.splines[region]
+    spline = boundary.shapes[region]
+    if not isinstance(spline, Spline):
+        raise InputError("Only a spline has radii, and this region is a mask.")
     inverse_factor = jnp.linalg.pinv(boundary.radial_loadings()[region], rtol=math.sqrt(10 * RANK_TOLERANCE))
     radii = spline.radius(dense_directions(spline.ndim))
     return RadialPosterior(spline.centre, radii, matmul(inverse_factor.T, inverse_factor))

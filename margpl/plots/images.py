@@ -54,10 +54,10 @@ def _distance_and_sd(boundary: Boundary, points: np.ndarray) -> tuple[jax.Array,
 
 def show_outline(axes: Axes, boundary: Boundary, through: ArrayLike, plane: str = "axial") -> None:
     """Draw where each region's boundary cuts the plane and, dotted, its 95% band."""
-    for region, spline in enumerate(boundary.splines):
-        centre, reach = np.asarray(spline.centre), 2.5 * np.max(np.asarray(spline.coefficients))
+    for region, shape in enumerate(boundary.shapes):
+        centre, reach = np.asarray(shape.centre), 3 * float(shape.mean_radius)
         xs, ys = (centre[axis] + np.linspace(-reach, reach, OUTLINE_SAMPLES) for axis in PLANES[plane])
-        points = _plane_points(xs, ys, np.asarray(through, float)[: spline.ndim], plane)
+        points = _plane_points(xs, ys, np.asarray(through, float)[: boundary.ndim], plane)
         distance, sd = (np.asarray(values)[region] for values in _distance_and_sd(boundary, points))
         for sds, style in [(0, "solid"), (-1.96, "dotted"), (1.96, "dotted")]:
             level = distance + sds * sd

@@ -2,6 +2,7 @@
 
 from typing import Protocol
 
+import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from margpl.geometry.grid import Grid
@@ -27,3 +28,7 @@ class Projector(Protocol):
 
     def adjoint(self, data: Float[Array, "view *bins"], views: Views | None = None) -> Float[Array, "*grid"]:
         """The exact transpose of `forward`."""
+
+
+def or_all(views: Views | None, projector: Projector) -> Views:
+    return jnp.arange(projector.data_shape[0]) if views is None else views

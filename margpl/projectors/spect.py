@@ -14,7 +14,7 @@ from margpl.geometry.image import Image, resample
 from margpl.numerics import einsum
 from margpl.projectors.attenuation import attenuation_per_mm
 from margpl.projectors.collimator import Collimator, blur_matrices, gaussian_mixture
-from margpl.projectors.projector import Views
+from margpl.projectors.projector import Views, or_all
 from margpl.projectors.rotation import Gather, bilinear_rotation, rotation_pair
 from margpl.projectors.spect_geometry import SpectGeometry
 from margpl.pytrees import pytree, static
@@ -55,11 +55,11 @@ class SpectProjector:
             planes = einsum("kbz,kzy->kby", planes.reshape(-1, bins, rows), self.row_blur)
             return einsum("nc,ny->cy", self.bin_blur.reshape(-1, bins), planes.reshape(-1, rows))
 
-        return jax.lax.map(project, self._or_all(views)).reshape(-1, *self.data_shape[1:])
+        return jax.lax.map(project, or_all(views, self)).reshape(-1, *self.data_shape[1:])
 
     @jax.jit
     def adjoint(self, data: Float[Array, "view *bins"], views: Views | None = None) -> Float[Array, "*grid"]:
-        views = self._or_all(views)
+        views = or_all(views, self)
         _require_shape("data", data.shape, (len(views), *self.data_shape[1:]))
         bins, rows = self.bin_blur.shape[-1], self.row_blur.shape[-1]
 
@@ -73,9 +73,6 @@ class SpectProjector:
 
         empty = jnp.zeros((self.grid.shape[0] ** 2, rows))
         return jax.lax.scan(add, empty, (views, data.reshape(-1, bins, rows)))[0].reshape(self.grid.shape)
-
-    def _or_all(self, views: Views | None) -> Views:
-        return jnp.arange(self.data_shape[0]) if views is None else views
 
 
 def _at(gather: Gather, view: Array) -> Gather:

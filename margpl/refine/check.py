@@ -1,5 +1,8 @@
 """Checking the anatomy's position against the scan."""
 
+import functools
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
@@ -9,7 +12,7 @@ from margpl.numerics import matmul
 from margpl.refine.model import RegionModel
 from margpl.refine.prior import SLACK_SD_MM
 from margpl.refine.state import State, covariance_of
-from margpl.refine.template import Part
+from margpl.refine.template import Group, Part
 from margpl.solvers.start import Start
 
 CHECK_ROUND = 3  # Until this round, the regions may shift freely.
@@ -46,15 +49,15 @@ def missed_shifts(start: Start, model: RegionModel, state: State) -> Float[Array
 
     A region that starts clear of its activity feels no pull, and settles on the background.
     """
-    ndim, regions = model.boundary.ndim, len(model.windows)
+    ndim, regions = model.boundary.ndim, len(model.boundary.shapes)
     smooth = state.result.image - state.penalty.template
     stated_sd = jnp.linalg.norm(model.boundary.rigid_factor[:ndim, :-ndim], axis=1).max()
     means, backgrounds, _ = state.uncertainty.values.reshape(3, regions)
     sds = jnp.sqrt(jnp.diag(state.uncertainty.covariances.sum(axis=0)))
 
-    def missed(region: int, part: Part, window: Window) -> Array:
-        shape, mean_over_region = window.grid.shape, jnp.fft.rfftn(part.fraction / part.fraction.sum()).conj()
-        images = (window.cut(smooth) + part.activity, window.cut(start.in_object).astype(float))
+    def missed(window: Window, region: Array, fraction: Array, activity: Array) -> Array:
+        shape, mean_over_region = window.grid.shape, jnp.fft.rfftn(fraction / fraction.sum()).conj()
+        images = (window.cut(smooth) + activity, window.cut(start.in_object).astype(float))
         shifted_mean, in_object = (
             jnp.fft.irfftn(mean_over_region * jnp.fft.rfftn(i), shape).ravel() for i in images
         )
@@ -71,6 +74,9 @@ def missed_shifts(start: Start, model: RegionModel, state: State) -> Float[Array
         is_clear = (contrast[best] > jnp.maximum(least, 0.4 * backgrounds[region])) & (reach[best] < 0.85)
         return is_clear * shifts[best]
 
-    return jnp.stack(
-        [missed(r, *each) for r, each in enumerate(zip(state.template.parts, model.windows, strict=True))]
-    )
+    def of_members(group: Group, part: Part) -> Array:
+        return jax.vmap(functools.partial(missed, group.window))(
+            jnp.array(group.members), part.fraction, part.activity
+        )
+
+    return model.by_region(of_members, state.template.parts)

@@ -2,16 +2,18 @@
 
 from collections.abc import Sequence
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from margpl.boundary.level_set import Boundary
 from margpl.boundary.regions import volumes_and_loadings
-from margpl.boundary.window import Window
 from margpl.intervals import Uncertainty
-from margpl.numerics import divide, matmul
-from margpl.refine.newton import Template, inner, own_parameters, precision, solve
+from margpl.numerics import divide, einsum, matmul
+from margpl.refine.newton import Template, inner, precision, solve
 from margpl.refine.prior import Prior
+from margpl.refine.template import Group, contrast_indices
 from margpl.solvers.spectrum import Curvature
 from margpl.uptake import SHELL_VOXELS
 
@@ -20,13 +22,13 @@ EDGE_ERROR = 0.06  # The contrast's relative error, times the region's radius in
 
 def laplace_posterior(
     boundary: Boundary,
-    windows: Sequence[Window],
+    groups: Sequence[Group],
     template: Template,
     smooth: Float[Array, "*grid"],
     background: Float[Array, "*grid"],
     curvatures: Sequence[Curvature],
     prior: Prior,
-    edge_error: Float[Array, ""],
+    sharpenable: Float[Array, ""],
 ) -> Uncertainty:
     """For a quantity e, v = H⁻¹e is its sensitivity, and vᵀHv its variance: each term of H is one source.
 
@@ -34,29 +36,30 @@ def laplace_posterior(
         boundary: At the fitted z.
         smooth: u.
         background: How far each voxel counts as background: it is in the object and in no region.
-        edge_error: `EDGE_ERROR`, or more if the projector's blur could not be made up for.
+        sharpenable: The share of the projector's excess blur that could be made up for.
     """
-    parameters, regions, grid = template.parameters, len(windows), windows[0].whole
+    parameters, regions, grid = template.parameters, len(boundary.shapes), groups[0].window.whole
     z, (volumes, growth) = slice(len(parameters.z)), volumes_and_loadings(boundary, grid)
     values = jnp.zeros(3 * regions).at[2 * regions :].set(volumes)
     by_parameter = jnp.zeros((len(prior.pull), 3 * regions)).at[z, 2 * regions :].set(growth.T)
     by_voxel = []
-    for region, (part, window, curvature) in enumerate(zip(template.parts, windows, curvatures, strict=True)):
-        shell = window.cut(background) * (part.distance < -1) * (part.distance > -1 - SHELL_VOXELS)
-        shell = _typical_part(shell, window.cut(smooth))
-        means = jnp.stack([divide(weights, weights.sum()) for weights in (part.fraction, shell)])
-        own, quantities = own_parameters(parameters, region), jnp.array([region, regions + region])
-        values = values.at[quantities].set(matmul(means.reshape(2, -1), window.cut(smooth).ravel()))
-        values = values.at[region].add(matmul(part.mean_terms, parameters.contrasts[region]))
+    for part, (members, window), curvature in zip(template.parts, groups, curvatures, strict=True):
+        shells = window.cut(background) * (part.distance < -1) * (part.distance > -1 - SHELL_VOXELS)
+        weights = jnp.concatenate(
+            [part.fraction, jax.vmap(_typical_part, (0, None))(shells, window.cut(smooth))]
+        )
+        means = divide(weights, weights.sum(axis=range(1, weights.ndim), keepdims=True))
+        own = np.array(members)
+        quantities = np.concatenate([own, regions + own])
+        values = values.at[quantities].set(einsum("q...,...->q", means, window.cut(smooth)))
+        values = values.at[own].add(jnp.sum(part.mean_terms * parameters.contrasts[own], axis=1))
         spectra = jnp.fft.rfftn(means, axes=range(1, means.ndim))
         by_voxel.append(
             jnp.zeros((3 * regions, *spectra.shape[1:]), spectra.dtype).at[quantities].set(spectra)
         )
-        by_parameter = by_parameter.at[own[-len(part.mean_terms) :], region].add(part.mean_terms)
+        by_parameter = by_parameter.at[contrast_indices(parameters)[own], own[:, None]].add(part.mean_terms)
         # Where the template rises, u falls to keep the data fitted.
-        by_parameter = by_parameter.at[own].add(
-            -inner(part.slopes, curvature.resolved, by_voxel[-1], window.grid.shape)
-        )
+        by_parameter -= matmul(part.chain.T, inner(part.slopes, curvature.resolved, by_voxel[-1], part.shape))
 
     sensitivity = solve(precision(template, curvatures, prior), by_parameter)
     is_rigid = jnp.any(boundary.rigid_factor != 0, axis=0)
@@ -66,18 +69,16 @@ def laplace_posterior(
         for own in (sensitivity * (kinds == k)[:, None] for k in range(3))
     )
     counting = jnp.zeros_like(smoothing)
-    for region, (part, (data, penalty)) in enumerate(zip(template.parts, curvatures, strict=True)):
-        of_template = jnp.tensordot(
-            sensitivity[own_parameters(parameters, region)].T, part.slopes, 1, precision="highest"
-        )
-        of_smooth = (by_voxel[region] - data * of_template) / (data + penalty)
-        counting += inner(of_smooth + of_template, data, of_smooth + of_template, part.fraction.shape)
-        smoothing += inner(of_smooth, penalty, of_smooth, part.fraction.shape)
-    # Detail that the spline cannot follow, and how a voxel is sampled, move the edge by a little.
-    radii = jnp.stack([spline.coefficients.mean() for spline in boundary.splines]) / grid.voxel_size
-    edge_sd = parameters.contrasts[:, 0] * edge_error / jnp.maximum(radii, 1)
+    for part, (data, penalty), own_spectra in zip(template.parts, curvatures, by_voxel, strict=True):
+        of_template = jnp.tensordot(matmul(part.chain, sensitivity).T, part.slopes, 1, precision="highest")
+        of_smooth = (own_spectra - data * of_template) / (data + penalty)
+        counting += inner(of_smooth + of_template, data, of_smooth + of_template, part.shape)
+        smoothing += inner(of_smooth, penalty, of_smooth, part.shape)
+    # Detail that the shape cannot follow, and how a voxel is sampled, move the edge by a little.
+    radii = jnp.stack([each.thickness for each in boundary.shapes]) / grid.voxel_size
+    edge_sd = parameters.contrasts[:, 0] * EDGE_ERROR * (2 - sharpenable) / jnp.maximum(radii, 1)
     # Blur that was not made up for also takes a little of the contrast from the background beside it.
-    spill_sd = 0.03 * parameters.contrasts[:, 0] * (edge_error - EDGE_ERROR)
+    spill_sd = 0.03 * parameters.contrasts[:, 0] * EDGE_ERROR * (1 - sharpenable)
     shape += jnp.diag(jnp.concatenate([edge_sd, spill_sd, jnp.zeros(regions)]) ** 2)
     return Uncertainty(values, jnp.stack([counting, shape, registration, smoothing]))
 

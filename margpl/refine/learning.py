@@ -1,6 +1,8 @@
 """Learning from the scan where the smooth part u has edges, and how smooth it is elsewhere."""
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from margpl.geometry.neighbours import eroded, smoothed
@@ -8,7 +10,6 @@ from margpl.penalties.quadratic import Quadratic, Weights, squared_differences
 from margpl.refine.model import AroundTemplate, RegionModel
 from margpl.refine.newton import Parts
 from margpl.refine.state import State
-from margpl.refine.template import Part
 from margpl.solvers.evidence import evidence_factor
 from margpl.solvers.start import Start
 
@@ -20,11 +21,13 @@ LEAST_WEIGHT = 0.01
 def surroundings(start: Start, model: RegionModel, parts: Parts) -> Float[Array, " region"]:
     """The activity a little way outside each region, as a share of the highest within it."""
 
-    def share(image: Array, part: Part) -> Array:
-        outside = jnp.nanmedian(jnp.where(jnp.abs(part.distance + 4) < 1, image, jnp.nan))
-        return jnp.nan_to_num(outside / jnp.max(image * (part.distance > 0)), nan=1, posinf=1)
+    def share(image: Array, distance: Array) -> Array:
+        outside = jnp.nanmedian(jnp.where(jnp.abs(distance + 4) < 1, image, jnp.nan))
+        return jnp.nan_to_num(outside / jnp.max(image * (distance > 0)), nan=1, posinf=1)
 
-    return jnp.stack([share(w.cut(start.image), part) for w, part in zip(model.windows, parts, strict=True)])
+    return model.by_region(
+        lambda group, part: jax.vmap(share, (None, 0))(group.window.cut(start.image), part.distance), parts
+    )
 
 
 def first_weights(
@@ -32,7 +35,12 @@ def first_weights(
 ) -> Weights:
     """The object's edge starts free, or it would draw the regions to itself, unless it is a region's own."""
     reaches = jnp.where(is_alone, 2 * RIM_VOXELS, 0)
-    own = model.assemble([1.0 * (part.distance > -reach) for part, reach in zip(parts, reaches, strict=True)])
+    own = model.assemble(
+        [
+            jnp.sum(jnp.moveaxis(part.distance, 0, -1) > -reaches[np.array(group.members)], axis=-1)
+            for group, part in zip(model.groups, parts, strict=True)
+        ]
+    )
     return model.uniform.scaled(jnp.where(eroded(start.in_object | (own > 0), RIM_VOXELS), 1, LEAST_WEIGHT))
 
 

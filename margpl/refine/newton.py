@@ -10,13 +10,12 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Complex, Float, Int
 
 from margpl.numerics import divide, matmul
 from margpl.refine.prior import Prior
-from margpl.refine.template import Parameters, Part
+from margpl.refine.template import Parameters, Part, contrast_indices
 from margpl.solvers.spectrum import Curvature, Spectrum, multiplicity
 
 Parts = tuple[Part, ...]
@@ -31,12 +30,6 @@ class Template(NamedTuple):
     @staticmethod
     def at(parameters: Parameters, parts: Parts) -> "Template":
         return Template(parameters, parts, 0 * ravel_pytree(parameters)[0], jnp.ones(()))
-
-
-def own_parameters(parameters: Parameters, region: int) -> Int[np.ndarray, " parameter"]:
-    """Where the parameters of a part's `slopes` stand among all of them, flattened."""
-    shared, terms = len(parameters.z) + 1, parameters.contrasts.shape[1]
-    return np.concatenate([np.arange(shared), shared + terms * region + np.arange(terms)])
 
 
 def inner(
@@ -56,13 +49,11 @@ def inner(
 def precision(
     template: Template, curvatures: Sequence[Curvature], prior: Prior
 ) -> Float[Array, "parameter parameter"]:
-    """The parameters' posterior precision. It leaves out how the regions' blurred images overlap."""
+    """The parameters' posterior precision. It leaves out how the groups' blurred images overlap."""
     total = prior.precision
-    for region, (part, curvature) in enumerate(zip(template.parts, curvatures, strict=True)):
-        own, stiffness = own_parameters(template.parameters, region), curvature.resolved * curvature.penalty
-        total = total.at[np.ix_(own, own)].add(
-            inner(part.slopes, stiffness, part.slopes, part.fraction.shape)
-        )
+    for part, curvature in zip(template.parts, curvatures, strict=True):
+        own = inner(part.slopes, curvature.resolved * curvature.penalty, part.slopes, part.shape)
+        total += matmul(part.chain.T, matmul(own, part.chain))
     return total
 
 
@@ -82,7 +73,7 @@ def _overfitting_correction(
     """
     size, regions = len(parameters.z), len(parameters.contrasts)
     determined = size - jnp.sum(covariance[:size, :size] * prior.precision[:size, :size])
-    levels = np.array([own_parameters(parameters, region)[size + 1] for region in range(regions)])
+    levels = contrast_indices(parameters)[:, 0]
     contrasts = parameters.contrasts[:, 0]
     pull = -0.5 * determined / regions * contrasts / (contrasts**2 + 4 * covariance[levels, levels])
     return jnp.zeros(len(covariance)).at[levels].set(pull)
@@ -103,11 +94,10 @@ def fit_template(
         flat, unravel = ravel_pytree(current.parameters)
         prior = prior_at(current.parameters)
         gradient = prior.pull - matmul(prior.precision, flat)
-        for region, (part, curvature) in enumerate(zip(current.parts, curvatures, strict=True)):
-            change = part.spectrum - template.parts[region].spectrum
-            force = forces[region] - curvature.resolved * curvature.penalty * change
-            pulls = inner(part.slopes, 1.0, force[None], part.fraction.shape)[:, 0]
-            gradient = gradient.at[own_parameters(current.parameters, region)].add(pulls)
+        for group, (part, curvature) in enumerate(zip(current.parts, curvatures, strict=True)):
+            change = part.spectrum - template.parts[group].spectrum
+            force = forces[group] - curvature.resolved * curvature.penalty * change
+            gradient += matmul(inner(part.slopes, 1.0, force[None], part.shape)[:, 0], part.chain)
         posterior = precision(current, curvatures, prior)
         covariance = solve(posterior, jnp.eye(len(flat)))
         direction = matmul(

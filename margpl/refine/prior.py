@@ -8,7 +8,6 @@ from jax.scipy.linalg import block_diag
 from jaxtyping import Array, Bool, Float
 
 from margpl.boundary.level_set import Boundary
-from margpl.boundary.spline import dense_directions, spline_basis
 from margpl.numerics import matmul
 from margpl.refine.template import Parameters, term_degrees
 
@@ -28,12 +27,12 @@ class Prior(NamedTuple):
 def with_slack(boundary: Boundary) -> Boundary:
     """Add, as the last of z, a shift that the posterior does not allow for: the data may show one anyway."""
     slack = boundary.with_registration_error(SLACK_SD_MM, 0.0).factor
-    return Boundary(boundary.splines, slack[:, : boundary.factor.shape[1] + boundary.ndim])
+    return Boundary(boundary.shapes, slack[:, : boundary.factor.shape[1] + boundary.ndim])
 
 
 def first_guess(boundary: Boundary) -> Parameters:
     precision, pull = _boundary_prior(boundary, jnp.array(False))
-    contrasts = jnp.zeros((len(boundary.splines), len(term_degrees(boundary.ndim))))
+    contrasts = jnp.zeros((len(boundary.shapes), len(term_degrees(boundary.ndim))))
     return Parameters(jnp.linalg.solve(precision, pull), jnp.asarray(SHARPENING_MEAN, float), contrasts)
 
 
@@ -42,13 +41,10 @@ def _boundary_prior(boundary: Boundary, slack_is_open: Bool[Array, ""]) -> Prior
     size = boundary.factor.shape[1]
     is_shut = (np.arange(size) >= size - boundary.ndim) & ~slack_is_open
     precision, pull = jnp.diag(jnp.where(is_shut, 1e6, 1.0)), jnp.zeros(size)
-    for region, spline in enumerate(boundary.splines):
-        laplacian = spline_basis(dense_directions(spline.ndim), spline.knots).laplacian
-        bending = laplacian.T @ laplacian * spline.knots / len(laplacian)
-        bending = bending / (BENDING_SD * jnp.mean(jnp.abs(spline.coefficients))) ** 2
-        factor = boundary.shape_factor(region)
+    for region, shape in enumerate(boundary.shapes):
+        bending, factor = shape.bending() / BENDING_SD**2, boundary.shape_factor(region)
         precision += matmul(factor.T, matmul(bending, factor))
-        pull -= matmul(factor.T, matmul(bending, spline.coefficients))
+        pull -= matmul(factor.T, matmul(bending, shape.coefficients))
     return Prior(precision, pull)
 
 

@@ -11,11 +11,11 @@ from jaxtyping import Array, Bool, Float
 
 from margpl.boundary.level_set import Boundary
 from margpl.intervals import Uncertainty
-from margpl.numerics import matmul, square_root
-from margpl.pytrees import choose, is_concrete
+from margpl.numerics import einsum, matmul, square_root
+from margpl.pytrees import is_concrete
 from margpl.refine import newton
 from margpl.refine.check import CHECK_ROUND, missed_shifts, needs_slack, shift_mm
-from margpl.refine.laplace import EDGE_ERROR, laplace_posterior
+from margpl.refine.laplace import laplace_posterior
 from margpl.refine.learning import first_weights, learn_penalty, surroundings
 from margpl.refine.model import AroundTemplate, RegionModel
 from margpl.refine.newton import Template
@@ -58,20 +58,21 @@ class Refinement(NamedTuple):
 
 @jax.jit
 def init(likelihood: Likelihood, start: Start, model: RegionModel, beta: Float[Array, ""]) -> State:
-    grid, regions = likelihood.projector.grid, len(model.windows)
+    grid, regions = likelihood.projector.grid, len(model.boundary.shapes)
     parameters, expected = first_guess(model.boundary), likelihood.expected(start.image)
     parts = model.linearize(parameters, jnp.zeros(grid.ndim))  # With no contrast yet, blur does not matter.
     around = surroundings(start, model, parts)
     certainty = likelihood.projector.adjoint(1 / (expected + 0.1 * expected.mean()))
     spectra = []
-    for spline, window, part in zip(model.boundary.splines, model.windows, parts, strict=True):
-        voxel = jnp.round(grid.locate(spline.centre)).astype(int).clip(0, np.array(grid.shape) - 1)
+    for (members, window), part in zip(model.groups, parts, strict=True):
+        centre = model.boundary.regions(*members).pivot
+        voxel = jnp.round(grid.locate(centre)).astype(int).clip(0, np.array(grid.shape) - 1)
         # What matters is the information at the boundary, whose rays hold other counts than the centre's.
         at_boundary = jnp.average(window.cut(certainty), weights=near_boundary(part))
         spectra.append(
             data_spectrum(likelihood, expected, voxel, window.grid.shape) * at_boundary / certainty[*voxel]
         )
-    no, passes = jnp.array(False), jnp.asarray(START_PASSES + 1 + regions, float)
+    no, passes = jnp.array(False), jnp.asarray(START_PASSES + 1 + len(parts), float)
     return State(
         result=Reconstruction(start.image, no, passes, jnp.asarray(jnp.inf, float)),
         template=Template.at(parameters, parts),
@@ -137,9 +138,8 @@ def step(
     slack_is_open = needs_slack(start, model, state)
     state = _move_template(likelihood, start, model, state._replace(slack_is_open=slack_is_open))
     is_learning = (state.round > 0) & (state.round <= LEARNING_ROUNDS)
-    state = state._replace(
-        penalty=choose(is_learning, learn_penalty(start, model, state, choose_beta), state.penalty)
-    )
+    learn = functools.partial(learn_penalty, start, model, state, choose_beta)
+    state = state._replace(penalty=jax.lax.cond(is_learning, learn, lambda: state.penalty))
 
     iterations = jnp.where(is_last, max_iterations, ITERATIONS_PER_ROUND)
     result = accelerated.solve(
@@ -150,16 +150,16 @@ def step(
     parameters, parts, *_ = state.template
     uncertainty = laplace_posterior(
         model.boundary.moved(parameters.z),
-        model.windows,
+        model.groups,
         state.template,
         result.image - state.penalty.template,
-        start.in_object * jnp.maximum(1 - 10 * model.assemble([part.fraction for part in parts]), 0),
+        start.in_object * jnp.maximum(1 - 10 * model.assemble([p.fraction.sum(axis=0) for p in parts]), 0),
         curvatures_of(model, state),
         parameter_prior(model.boundary, parameters, start.background, slack_is_open),
-        edge_error=EDGE_ERROR * (2 - state.sharpenable),
+        state.sharpenable,
     )
     sds = jnp.sqrt(jnp.diag(uncertainty.covariances.sum(axis=0)))
-    changes = (jnp.abs(uncertainty.values - state.uncertainty.values) / sds)[: len(parts)]
+    changes = (jnp.abs(uncertainty.values - state.uncertainty.values) / sds)[: len(parameters.contrasts)]
     return state._replace(
         result=result._replace(converged=result.converged & state.settled, passes=passes),
         uncertainty=uncertainty,
@@ -201,20 +201,21 @@ def refine(
 def _finish(model: RegionModel, state: State, start: Start) -> Refinement:
     parameters, parts, *_ = state.template
     # The sharpening only makes up for the projector, and is no part of the activity.
-    image = state.result.image - state.penalty.template + model.assemble([part.activity for part in parts])
+    image = (
+        state.result.image - state.penalty.template + model.assemble([p.activity.sum(axis=0) for p in parts])
+    )
     boundary = model.boundary.moved(parameters.z)
     spread = square_root(covariance_of(start, model, state))
-    in_field = [
-        part.fraction * w.cut(start.sensitivity > 0) for part, w in zip(parts, model.windows, strict=True)
-    ]
+
+    def sums(values: Array) -> Array:
+        return model.by_region(lambda g, p: einsum("m...,...->m", p.fraction, g.window.cut(values)), parts)
+
     return Refinement(
         reconstruction=state.result._replace(image=jnp.maximum(image, 0) * (start.sensitivity > 0)),
-        boundary=Boundary(boundary.splines, matmul(boundary.factor, spread)),
+        boundary=Boundary(boundary.shapes, matmul(boundary.factor, spread)),
         uncertainty=state.uncertainty,
-        plain_means=jnp.stack(
-            [jnp.average(w.cut(image), weights=p.fraction) for p, w in zip(parts, model.windows, strict=True)]
-        ),
-        ml_in_field=jnp.stack([seen.sum() for seen in in_field]) * model.windows[0].grid.voxel_ml,
+        plain_means=sums(image) / sums(jnp.ones_like(image)),
+        ml_in_field=sums(1.0 * (start.sensitivity > 0)) * model.windows[0].grid.voxel_ml,
         beta=jnp.asarray(state.penalty.beta),
         shift_mm=shift_mm(model, state),
         missed_shifts_mm=missed_shifts(start, model, state),

@@ -31,7 +31,7 @@ class State(NamedTuple):
 
 
 def near_boundary(part: Part) -> Float[Array, "*window"]:
-    return jnp.exp(-(part.distance**2) / 4)
+    return jnp.exp(-(part.distance**2) / 4).max(axis=0)
 
 
 def curvatures_of(model: RegionModel, state: State) -> list[Curvature]:

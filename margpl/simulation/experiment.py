@@ -11,7 +11,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from margpl.boundary.level_set import Boundary
-from margpl.boundary.spline import DEFAULT_KNOTS, Spline, crossing, occupancy
+from margpl.boundary.shape import occupancy
+from margpl.boundary.spline import DEFAULT_KNOTS, Spline
 from margpl.geometry.image import Image, resample
 from margpl.methods.problem import Estimate, Options, Problem, SideInformation
 from margpl.methods.table import Method, Prepared, method_named
@@ -114,7 +115,7 @@ def simulate_boundary(
     if conditions.registration_sd is not None:
         boundary = misregistered(rigid_key, boundary, conditions.registration_sd)
     if conditions.overconfidence is not None:
-        boundary = Boundary(boundary.splines, boundary.factor / conditions.overconfidence)
+        boundary = Boundary(boundary.shapes, boundary.factor / conditions.overconfidence)
     return boundary
 
 
@@ -129,12 +130,8 @@ def simulate_anatomy(
         0.0 if conditions.mri_noise is None else conditions.mri_noise,
     )
     shares = [
-        occupancy(
-            crossing(spline.rays(grid.points()), spline.coefficients),
-            grid.steps,
-            MRI_BLUR_VOXELS * mri.grid.voxel_size,
-        )
-        for spline in (boundary.splines[0], scene.outline)
+        occupancy(shape.near(grid.points())[0], grid.steps, MRI_BLUR_VOXELS * mri.grid.voxel_size)
+        for shape in (boundary.shapes[0], scene.outline)
     ]
     return resample(mri, grid) + shares[0] - shares[1]
 

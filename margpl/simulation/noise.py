@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from margpl.boundary.level_set import Boundary
-from margpl.boundary.spline import Spline, unit_knot_sd
+from margpl.boundary.spline import unit_knot_sd
 from margpl.geometry.image import Image
 from margpl.numerics import Scalar
 
@@ -19,11 +19,12 @@ def noisy_image(key: PRNGKeyArray, image: Image, sd: Scalar) -> Image:
 
 
 def with_shape_error(key: PRNGKeyArray, boundary: Boundary, radial_sd: Scalar) -> Boundary:
-    """Draw independent errors in one region's coefficients, of this radial RMS, and allow for them."""
-    (spline,) = boundary.splines
-    sd = radial_sd * unit_knot_sd(spline.ndim, spline.knots)
-    moved = Spline(spline.centre, spline.coefficients + sd * jax.random.normal(key, (spline.knots,)))
-    columns = sd * jnp.eye(len(boundary.factor), spline.knots)
+    """Draw independent errors in one spline's coefficients, of this radial RMS, and allow for them."""
+    (spline,) = boundary.shapes
+    knots = len(spline.coefficients)
+    sd = radial_sd * unit_knot_sd(boundary.ndim, knots)
+    moved = spline.reshaped(sd * jax.random.normal(key, (knots,)))
+    columns = sd * jnp.eye(len(boundary.factor), knots)
     return Boundary((moved,), jnp.concatenate([boundary.factor, columns], axis=1))
 
 

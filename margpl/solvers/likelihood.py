@@ -11,6 +11,8 @@ from margpl.projectors.projector import Projector, Views
 from margpl.pytrees import is_concrete, pytree, static
 
 VIEWS_PER_SUBSET = 4
+MOST_SUBSETS = 32
+MOST_COSTLY_SUBSETS = 8  # For a model that computes all the views whichever it is asked for.
 
 
 @pytree
@@ -72,7 +74,8 @@ def poisson_likelihood(
         if is_concrete(values) and not (np.isfinite(values).all() and np.min(np.asarray(values)) >= 0):
             raise InputError(f"The {name} must be finite and not negative.")
     views = len(counts)
-    subsets = max(views // VIEWS_PER_SUBSET, 1) if subsets is None else subsets
+    most = MOST_SUBSETS if getattr(projector, "has_subsets", True) else MOST_COSTLY_SUBSETS
+    subsets = min(max(views // VIEWS_PER_SUBSET, 1), most) if subsets is None else subsets
     if not 1 <= subsets <= views:
         raise InputError(f"The number of subsets must be from 1 to the {views} views, not {subsets}.")
     floor = 1e-7 * jnp.mean(counts) + 1e-15

@@ -10,7 +10,7 @@ from tests.support import sphere, uncertain_blob, world_points
 
 def test_the_loadings_give_the_distance_to_a_perturbed_and_moved_spline():
     boundary = uncertain_blob(3, sd=0.05).with_registration_error(0.05, 0.004)
-    (spline,), z = boundary.splines, np.random.default_rng(0).normal(size=26)
+    (spline,), z = boundary.shapes, np.random.default_rng(0).normal(size=26)
     errors, points = np.asarray(boundary.factor @ z), np.asarray(spline.outline())
     undone = Rotation.from_rotvec(-errors[-3:]).apply(points - errors[-6:-3] - spline.centre) + spline.centre
     expected = mp.Spline(spline.centre, spline.coefficients + errors[:20]).distance(undone)
@@ -35,7 +35,7 @@ def test_the_probability_of_a_shifted_sphere():
 @pytest.mark.parametrize("ndim", [2, 3])
 def test_the_volumes_spread_matches_sampling(ndim):
     boundary, grid = uncertain_blob(ndim, sd=0.5), mp.Grid.centred((4,) * ndim, (1, 1, 5))
-    (spline,) = boundary.splines
+    (spline,) = boundary.shapes
     draws = spline.coefficients + 0.5 * np.random.default_rng(1).normal(size=(2000, spline.knots))
     volumes = jax.vmap(lambda c: mp.Spline(spline.centre, c).size())(draws) * (5 if ndim == 2 else 1) / 1000
     sizes = mp.region_sizes(boundary.with_registration_error(2.0), grid)

@@ -3,7 +3,8 @@ import pytest
 from scipy.interpolate import BSpline
 
 import margpl as mp
-from margpl.boundary.spline import crossing, even_directions, occupancy, spline_basis
+from margpl.boundary.shape import occupancy
+from margpl.boundary.spline import crossing, even_directions, spline_basis
 from tests.support import ellipsoid
 
 SEMI_AXES = np.array([12.0, 15.0, 10.0])

@@ -1,9 +1,12 @@
+import json
+
 import nibabel
 import numpy as np
 import pytest
+from scipy import sparse
 
 import margpl as mp
-from margpl.io.outputs import staged
+from margpl.io.outputs import staged, write_csv
 from tests.support import uncertain_blob
 
 VALUES = np.random.default_rng(0).uniform(size=(9, 10, 11)).astype("f4")
@@ -36,7 +39,7 @@ def test_a_truncated_nifti_is_refused(tmp_path, name):
 def test_a_saved_boundary_opens_whole(tmp_path):
     boundary = mp.Boundary.joined([uncertain_blob(3), uncertain_blob(3, 1.0)]).with_registration_error(2.0)
     mp.write_boundary(tmp_path / "boundary.json", boundary, mp.Grid.centred((2, 2, 2), 1.0))
-    points = boundary.splines[0].outline()
+    points = boundary.shapes[0].outline()
     for found, expected in zip(
         mp.read_boundary(tmp_path / "boundary.json").at(points), boundary.at(points), strict=True
     ):
@@ -68,3 +71,31 @@ def test_a_nifti_with_no_orientation_is_refused(tmp_path):
     nibabel.save(nibabel.Nifti1Image(VALUES, None), tmp_path / "bare.nii")
     with pytest.raises(mp.InputError, match="no qform or sform"):
         mp.read_image(tmp_path / "bare.nii")
+
+
+def test_a_boundary_of_format_version_1_opens(tmp_path):
+    region = {"centre_mm": [1, 2], "coefficients_mm": [5, 5, 5, 5]}
+    saved = {"format_version": 1, "regions": [region], "factor": np.eye(7, 4).tolist()}
+    (tmp_path / "old.json").write_text(json.dumps(saved))
+    np.testing.assert_allclose(
+        mp.read_boundary(tmp_path / "old.json").shapes[0].size(), 25 * np.pi, rtol=1e-4
+    )
+
+
+def test_exported_weights_give_the_same_penalty(tmp_path):
+    grid, rng = mp.Grid.centred((5, 6, 7), 2.0), np.random.default_rng(0)
+    uniform, image = mp.uniform_weights(grid, diagonals=True), rng.random(grid.shape)
+    weights = uniform.scaled(rng.random(uniform.values.shape))
+    for name in ("w.npz", "w.nii.gz"):
+        mp.write_weights(tmp_path / name, weights, grid)
+    file, matrix = nibabel.load(tmp_path / "w.nii.gz"), sparse.load_npz(tmp_path / "w.npz").toarray()
+    offsets = json.loads(file.header.extensions[0].get_content().partition(b"Offsets:")[2])
+    others = np.stack([np.roll(image, np.negative(offset), (0, 1, 2)) for offset in offsets], axis=-1)
+    by_volumes = np.sum(file.get_fdata() * (image[..., None] - others) ** 2)
+    by_matrix = np.sum(matrix * np.subtract.outer(image.ravel(), image.ravel()) ** 2) / 2
+    np.testing.assert_allclose([by_volumes, by_matrix], mp.Quadratic(weights, 1.0).value(image), rtol=1e-5)
+
+
+def test_text_in_a_table_is_no_formula(tmp_path):
+    write_csv(tmp_path / "t.csv", [{"region": '=HYPERLINK("x")', "mean": -1.5}])
+    assert (tmp_path / "t.csv").read_text().splitlines()[1] == '"\'=HYPERLINK(""x"")",-1.5'

@@ -87,7 +87,7 @@ def test_whether_the_extent_includes_its_end(tmp_path, extent, views, step):
         (HEADER.replace("Radius := 150", "Radii := {1, 2}"), FLOATS, "one positive radius, or 4"),
         (HEADER.replace("2.5", "2,5"), FLOATS, "decimal point"),
         (HEADER.replace("Radius", "start angle := 0\nRadius"), FLOATS, "several values"),
-        (HEADER.replace("[1] := 3", "[1] := 3000000000000"), FLOATS, "truncated"),
+        (HEADER.replace("[1] := 3", "[1] := 3000000000000"), FLOATS, "The limit is"),
         (HEADER.replace("scan.s", "gone.s"), FLOATS, "'gone.s' is missing"),
         (FLOATS, FLOATS, "not an Interfile header"),
     ],

@@ -77,13 +77,13 @@ def test_a_dark_ellipsoid_is_found_in_world_coordinates_from_a_seed_off_centre(n
 def test_fitting_under_jit_gives_the_same_posterior():
     image = noisy(DISC, 0.2)
     eager, traced = mp.fit_boundary(image, (2, 1)), jax.jit(mp.fit_boundary)(image, jnp.array([2.0, 1]))
-    np.testing.assert_allclose(traced.splines[0].coefficients, eager.splines[0].coefficients, atol=0.02)
+    np.testing.assert_allclose(traced.shapes[0].coefficients, eager.shapes[0].coefficients, atol=0.02)
     np.testing.assert_allclose(traced.factor, eager.factor, atol=0.005)
 
 
 def test_grey_levels_that_vary_do_not_move_the_boundary():
     shaded = 1 + 0.7 * world_points(GRID)[..., 0] / 24
-    (spline,) = mp.fit_boundary(noisy((1 - DISC) * shaded, 0.02), (0, 0)).splines
+    (spline,) = mp.fit_boundary(noisy((1 - DISC) * shaded, 0.02), (0, 0)).shapes
     assert np.abs(spline.distance(14 * even_directions(30, 2))).max() < 0.35
 
 

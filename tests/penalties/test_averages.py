@@ -49,7 +49,7 @@ def test_the_three_averages_agree(ndim):
 
 def test_the_average_is_over_splines_with_covariance_the_inverse_information():
     """The paper's §6 has F^(−1/2) where F^(1/2) belongs."""
-    grid, (spline,), information = GRIDS[2], uncertain_blob(2).splines, np.diag(np.linspace(0.1, 2, 8))
+    grid, (spline,), information = GRIDS[2], uncertain_blob(2).shapes, np.diag(np.linspace(0.1, 2, 8))
     draws = np.random.default_rng(0).multivariate_normal(
         spline.coefficients, np.linalg.inv(information), 8000
     )
@@ -79,7 +79,7 @@ def test_zero_covariance_gives_the_plug_in_weights(scheme):
     plugin = mp.plugin_weights(boundary, grid, scheme)
     assert largest_difference(mp.average_weights(boundary, grid, scheme), plugin) < 1e-5
     assert largest_difference(mp.monte_carlo_weights(KEY, boundary, grid, scheme, samples=5), plugin) < 1e-5
-    distance = boundary.splines[0].distance(grid.points()) / 3
+    distance = boundary.shapes[0].distance(grid.points()) / 3
     np.testing.assert_allclose(plugin.values[1, :, :-1], scheme(distance[:, :-1], distance[:, 1:]), atol=1e-5)
 
 

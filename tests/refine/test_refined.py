@@ -137,7 +137,7 @@ def test_hard_but_ordinary_uptakes(name, true_mean, true_ratio):
         "beside a bladder": 3 * body + 9 * region + 900 * disc([40, 20], 20.0),
         "rim only": 10 * body + 70 * (region - disc(HOT, 11.0)),
     }[name]
-    found = mp.estimate(measured(activity), anatomy().region(0))
+    found = mp.estimate(measured(activity), anatomy().regions(0))
     assert found.reconstruction.converged and np.abs(found.diagnostics["anatomy_shift_mm"]).max() < 1
     assert holds(found.uncertainty.mean(0), true_mean, within=0.08 * true_mean)
     assert true_ratio is None or holds(found.uncertainty.ratio(0), true_ratio, within=true_ratio)
