@@ -10,8 +10,9 @@ from margpl.geometry.image import Image, resample
 from margpl.intervals import Interval, Uncertainty
 from margpl.io.boundaries import read_boundary, write_boundary
 from margpl.io.images import read_image, write_image
-from margpl.io.interfile import Scan, read_projections, write_projections
-from margpl.io.weights import write_weights
+from margpl.io.interfile import write_projections
+from margpl.io.projections import read_projections
+from margpl.io.scan import Scan
 from margpl.methods.problem import Estimate, Options, Problem
 from margpl.methods.table import estimate
 from margpl.mri.edges import edge_radii

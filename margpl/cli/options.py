@@ -14,7 +14,8 @@ from margpl.cli.runtime import stage
 from margpl.errors import InputError
 from margpl.geometry.image import Image
 from margpl.io.images import read_image
-from margpl.io.interfile import Scan, read_projections
+from margpl.io.projections import read_projections
+from margpl.io.scan import Scan
 from margpl.mri.posterior import ESTIMATORS, fit_boundary
 from margpl.projectors.collimator import Collimator
 
@@ -81,7 +82,8 @@ def read_mu(mu: Path | None, no_attenuation: bool) -> Image | None:
 def read_additive(path: Path | None, scan: Scan) -> jax.Array | float:
     if path is None:
         return 0.0
-    counts, geometry = read_projections(path)
+    additive = read_projections(path, scatter="none")
+    counts, geometry = additive.counts, additive.geometry
     if counts.shape != scan.counts.shape:
         raise InputError(
             f"{path}: the additive term has shape {counts.shape}, and the projections {scan.counts.shape}."

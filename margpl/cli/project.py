@@ -11,8 +11,10 @@ from margpl.cli.runtime import console, stage
 from margpl.errors import InputError
 from margpl.geometry.image import resample
 from margpl.io.images import read_image
-from margpl.io.interfile import Scan, read_projections, write_projections
+from margpl.io.interfile import write_projections
 from margpl.io.outputs import staged
+from margpl.io.projections import read_projections
+from margpl.io.scan import Scan
 from margpl.projectors.spect import spect_projector, width_to_hold
 
 

@@ -14,8 +14,8 @@ from margpl.errors import InputError
 from margpl.geometry.grid import Grid
 from margpl.geometry.image import Image
 from margpl.io.images import read_image
-from margpl.io.interfile import read_projections
 from margpl.io.outputs import staged
+from margpl.io.projections import read_projections
 from margpl.methods.problem import Options, Problem
 from margpl.methods.table import METHODS, default_method, estimate, method_named
 from margpl.mri.posterior import LARGEST_RADIUS

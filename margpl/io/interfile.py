@@ -1,15 +1,20 @@
 """SPECT projections and images in Interfile. Their axes are the scanner's, as in STIR."""
 
+import contextlib
+import dataclasses
+import math
+import re
+from datetime import datetime
 from pathlib import Path
-from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from margpl.errors import InputError
 from margpl.geometry.image import Image
 from margpl.io.interfile_header import Header, read_data, read_header, write_interfile
+from margpl.io.scan import Scan, one_orbit
+from margpl.io.windows import Selection, Window, photopeak_scan
 from margpl.projectors.spect_geometry import SpectGeometry
 
 # The signs that take the scanner's x, y and z to RAS.
@@ -19,13 +24,6 @@ _POSITIONS = {
     ("feet_in", "supine"): (1.0, -1.0, 1.0),
     ("feet_in", "prone"): (-1.0, 1.0, 1.0),
 }
-
-
-class Scan(NamedTuple):
-    """Projections [view, bin, row], or [view, bin] in 2D, and how they were taken."""
-
-    counts: Float[Array, "view *bins"]
-    geometry: SpectGeometry
 
 
 def _scanner_signs(header: Header) -> tuple[float, float, float]:
@@ -42,41 +40,75 @@ def _holds_projections(header: Header) -> bool:
     return header.has("number of projections") and status != "reconstructed"
 
 
-def read_projections(path: str | Path) -> Scan:
-    """Read SPECT projections from an Interfile header. The counts must be finite and not negative."""
-    header = read_header(Path(path))
+def read_interfile_projections(path: Path, selection: Selection) -> Scan:
+    """SPECT projections, stored by energy window, then head, then view."""
+    header = read_header(path)
     if header.text("type of data", "").lower() == "pet":
         raise header.error("this is PET data, and margpl reads only SPECT projections.")
     if not _holds_projections(header):
         raise header.error("this is an image, not SPECT projections: it has no acquired views.")
-    views = header.count("number of projections")
+    heads, views = _heads(header), header.count("number of projections")
     bins, rows = header.count("matrix size [1]"), header.count("matrix size [2]")
-    counts = read_data(header, (views, rows, bins)).transpose(0, 2, 1)
-    if not np.isfinite(counts).all():
-        raise header.error(f"{np.sum(~np.isfinite(counts))} of the counts are NaN or infinite.")
-    if counts.min() < 0:
-        raise header.error(
-            f"{np.sum(counts < 0)} of the counts are negative. "
-            "Give the uncorrected counts, and any scatter estimate as the additive term."
-        )
-    radii = header.numbers("radii" if header.has("radii") else "radius")
-    if len(radii) not in (1, views) or min(radii) <= 0:
-        raise header.error(f"the orbit needs one positive radius, or {views}, but has {len(radii)} value(s).")
+    listed = int(_optional(header, "number of energy windows") or 1)
+    # An export of one window may still list them all.
+    stored = 1 if _optional(header, "total number of images") == len(heads) * views else listed
+    counts = read_data(header, (stored, len(heads) * views, rows, bins)).swapaxes(2, 3)
+    order, degrees = one_orbit(
+        np.concatenate([_degrees(head, views) for head in heads]), _direction(heads[0])
+    )
     geometry = SpectGeometry(
-        angles=_angles(header, views),
-        radii=tuple(np.resize(radii, views)),
+        angles=tuple(np.radians(degrees)),
+        radii=tuple(np.concatenate([_radii(head, views) for head in heads])[order]),
         bins=bins,
         rows=rows,
         bin_size=header.length("scaling factor (mm/pixel) [1]"),
         row_size=header.length("scaling factor (mm/pixel) [2]"),
         axes=tuple(map(tuple, np.diag(_scanner_signs(header)).tolist())),
     )
-    return Scan(jnp.asarray(counts.reshape(geometry.data_shape), float), geometry)
+    windows = [
+        _window(header, index + 1, values[order]) if stored == listed else Window(1, "", (), values[order])
+        for index, values in enumerate(counts)
+    ]
+    names = [header.text(key, "") for key in ("isotope name", "isotope", "radionuclide name [1]")]
+    scan = photopeak_scan(path, windows, geometry, names, selection)
+    half_life = _optional(header, "isotope gamma halflife (sec)", "radionuclide halflife (sec) [1]")
+    seconds = [_optional(head, "time per projection (sec)") or 0.0 for head in heads]
+    # Heads count at the same time, even where the file has merged them.
+    stops = math.ceil(len(order) / (_optional(header, "number of detector heads") or 1))
+    return dataclasses.replace(
+        scan,
+        seconds=np.repeat(seconds, views)[order] if all(seconds) else None,
+        stops=order % stops,
+        start=_start(header),
+        half_life=scan.half_life or half_life,
+    )
 
 
-def _angles(header: Header, views: int) -> tuple[float, ...]:
+def _optional(header: Header, *synonyms: str) -> float | None:
+    """A positive number. Writers put 0, −1 or a word for what they do not know."""
+    with contextlib.suppress(InputError):
+        return header.length(header.first_of(*synonyms))
+    return None
+
+
+def _heads(header: Header) -> list[Header]:
+    """A header for each head that has views of its own. Keys that differ come once a head, in turn."""
+    heads, starts = _optional(header, "number of detector heads"), header.entries.get("startangle", [])
+    if not heads or len(starts) % heads or len(set(starts)) < 2:
+        return [header]
+    count = max(int(heads), 1)
+    return [
+        Header(header.path, {key: each[head::count] or each for key, each in header.entries.items()})
+        for head in range(count)
+    ]
+
+
+def _direction(header: Header) -> int:
+    return header.choice("direction of rotation", {"CCW": 1, "CW": -1})
+
+
+def _degrees(header: Header, views: int) -> Float[np.ndarray, " view"]:
     extent = header.length("extent of rotation")
-    direction = header.choice("direction of rotation", {"CCW": 1, "CW": -1})
 
     def is_round(step: float) -> bool:
         return abs(step * 16 - round(step * 16)) < 1e-6
@@ -84,7 +116,31 @@ def _angles(header: Header, views: int) -> tuple[float, ...]:
     # The extent usually leaves the end out. It is in (270° in 91 views) if only that gives a round step.
     includes_end = views > 1 and is_round(extent / (views - 1)) and not is_round(extent / views)
     step = extent / (views - 1 if includes_end and extent != 360 else views)
-    return tuple(np.radians(header.number("start angle") - 180 + direction * step * np.arange(views)))
+    return header.number("start angle") - 180 + _direction(header) * step * np.arange(views)
+
+
+def _radii(header: Header, views: int) -> Float[np.ndarray, " view"]:
+    radii = header.numbers("radii" if header.has("radii") else "radius")
+    if len(radii) not in (1, views) or min(radii) <= 0:
+        raise header.error(f"the orbit needs one positive radius, or {views}, but has {len(radii)} value(s).")
+    return np.resize(radii, views)
+
+
+def _window(header: Header, number: int, counts: Float[np.ndarray, "view bin row"]) -> Window:
+    endings = [f"[{number}]", ""] if number == 1 else [f"[{number}]"]
+    low, high = (
+        _optional(header, *(f"energy window {side} level {ending}" for ending in endings))
+        for side in ("lower", "upper")
+    )
+    ranges = ((low, high),) if low and high and low < high else ()
+    return Window(number, header.text(f"energy window [{number}]", ""), ranges, counts)
+
+
+def _start(header: Header) -> datetime | None:
+    with contextlib.suppress(ValueError):
+        digits = re.findall(r"\d+", f"{header.text('study date')} {header.text('study time')}")
+        return datetime.strptime(" ".join(digits[:6]), "%Y %m %d %H %M %S")
+    return None
 
 
 def write_projections(path: str | Path, scan: Scan) -> None:

@@ -5,10 +5,28 @@ import numpy as np
 
 from margpl.errors import InputError
 from margpl.geometry.image import Image
+from margpl.projectors.materials import attenuation_of
 from margpl.pytrees import is_concrete
 
 # Soft tissue is between 0.09 and 0.4 per cm at the energies in use, so other units fall outside.
 _LEAST, _MOST = 0.04, 1.0
+_CT_KEV = 70.0  # The effective energy of a CT's beam at 120 kV.
+_FAT_HU = -50.0
+
+
+def attenuation_from_ct(ct: Image, energy_kev: float) -> Image:
+    """Attenuation per cm from Hounsfield units: a mix of air and water below 0, of water and bone above."""
+    hounsfield = np.asarray(ct.values, np.float32)
+    if not hounsfield.min() < _FAT_HU:
+        raise InputError(
+            f"The CT is not in Hounsfield units: its values run from {hounsfield.min():g} to "
+            f"{hounsfield.max():g}, and air is −1000. If it is attenuation per cm, give it as --mu."
+        )
+    water, bone = attenuation_of("water", energy_kev), attenuation_of("bone", energy_kev)
+    bone_hu = 1000 * (attenuation_of("bone", _CT_KEV) / attenuation_of("water", _CT_KEV) - 1)
+    # Scanners pad the corners with values below air's.
+    mu = water * (1 + hounsfield.clip(-1000, 0) / 1000) + (bone - water) * hounsfield.clip(0) / bone_hu
+    return Image(jnp.asarray(mu, float), ct.grid)
 
 
 def attenuation_per_mm(mu: Image) -> Image:
@@ -22,7 +40,7 @@ def _check_units(values: np.ndarray) -> None:
     if not values.min() > -_LEAST:
         raise InputError(
             f"Attenuation cannot be negative, but the map goes down to {values.min():g}. "
-            "If these are Hounsfield units, convert them to attenuation per cm."
+            "If these are Hounsfield units, give the file as --ct (in Python, use attenuation_from_ct)."
         )
     matter = np.sort(values[values > 0])
     if matter.size:

@@ -8,21 +8,48 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from margpl.errors import InputError
+from margpl.projectors.materials import attenuation_of
+
+_FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
 
 
 @dataclasses.dataclass(frozen=True)
 class Collimator:
-    """Gaussian blur with σ = slope × distance from the collimator's face + sigma0, in mm."""
+    """Gaussian blur with σ² = (slope × distance from the collimator's face + sigma0)² + intrinsic², in mm."""
 
     slope: float
     sigma0: float
+    intrinsic: float = 0.0
 
     def __post_init__(self) -> None:
         if not (0 <= self.slope < math.inf and 0 <= self.sigma0 < math.inf):
             raise InputError(f"The PSF's slope and σ₀ must be 0 or more, not {self.slope} and {self.sigma0}.")
+        if not 0 <= self.intrinsic < math.inf:
+            raise InputError("The intrinsic resolution must be 0 or more.")
+
+    @staticmethod
+    def from_holes(
+        hole_mm: float, length_mm: float, intrinsic_fwhm_mm: float, energy_kev: float
+    ) -> "Collimator":
+        """A lead collimator, whose FWHM at distance d is hole × (1 + d / L), before the crystal's own blur.
+
+        Photons cut through the ends of the septa, so L is the length less two mean free paths in lead.
+
+        >>> blur = Collimator.from_holes(1.11, 24.05, 3.8, 140.5)
+        >>> round(2.355 * float(blur.sigma(100)), 1)
+        7.0
+        """
+        effective = length_mm - 2 * 10 / attenuation_of("lead", energy_kev)
+        if not 0 < hole_mm < effective < math.inf:
+            raise InputError(
+                f"Holes {hole_mm:g} mm wide and {length_mm:g} long do not collimate at {energy_kev:g} keV. "
+                "Give the width and then the length, both in mm."
+            )
+        sigma0 = hole_mm / _FWHM_PER_SIGMA
+        return Collimator(sigma0 / effective, sigma0, intrinsic_fwhm_mm / _FWHM_PER_SIGMA)
 
     def sigma(self, distance: Float[np.ndarray, "..."]) -> Float[np.ndarray, "..."]:
-        return self.slope * np.maximum(distance, 0) + self.sigma0
+        return np.hypot(self.slope * np.maximum(distance, 0) + self.sigma0, self.intrinsic)
 
 
 def gaussian_mixture(

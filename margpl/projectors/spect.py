@@ -111,7 +111,7 @@ def spect_projector(
     """
     if mu is not None:
         mu = attenuation_per_mm(mu)
-        geometry = geometry if geometry.centre else geometry.centred_on(mu.grid)
+        geometry = geometry.placed_on(mu.grid)
     pixel = geometry.bin_size
     width = _like(geometry.bins, width or geometry.bins)
     grid = geometry.grid(width)

@@ -1,6 +1,7 @@
 """The orbit and the detector of a parallel-hole SPECT scan."""
 
 import dataclasses
+import math
 
 import numpy as np
 
@@ -24,6 +25,7 @@ class SpectGeometry:
         bin_size, row_size: In mm.
         axes: The matrix whose columns are the scanner's x, y and z in the world frame.
         centre: The world position of the middle of the field of view, or None if it is not known.
+        other_centres: Other positions that the scan's file could mean. `placed_on` chooses.
     """
 
     angles: tuple[float, ...]
@@ -34,6 +36,7 @@ class SpectGeometry:
     row_size: float
     axes: Axes = HEAD_FIRST_SUPINE
     centre: tuple[float, ...] | None = None
+    other_centres: tuple[tuple[float, ...], ...] = ()
 
     def __post_init__(self) -> None:
         for name in ("angles", "radii"):  # Arrays are welcome, but a geometry must be hashable.
@@ -62,7 +65,14 @@ class SpectGeometry:
 
     def centred_on(self, grid: Grid) -> "SpectGeometry":
         """This geometry with its field of view in the middle of `grid`."""
-        return dataclasses.replace(self, centre=tuple(grid.centre.tolist()))
+        return dataclasses.replace(self, centre=tuple(grid.centre.tolist()), other_centres=())
+
+    def placed_on(self, grid: Grid) -> "SpectGeometry":
+        """This geometry at its possible position nearest the middle of `grid`; or there, if it has none."""
+        if self.centre is None:
+            return self.centred_on(grid)
+        nearest = min((self.centre, *self.other_centres), key=lambda at: math.dist(at[:2], grid.centre[:2]))
+        return dataclasses.replace(self, centre=nearest, other_centres=())
 
     def refined(self, factor: int) -> "SpectGeometry":
         """The same scan on a detector with pixels `factor` times smaller."""

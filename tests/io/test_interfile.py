@@ -60,8 +60,9 @@ def read(folder, header=HEADER, payload=FLOATS):
     ids=["clean", "windows", "shouting", "comments", "repeated", "fortran", "integers", "offset"],
 )
 def test_headers_as_they_are_really_written_give_the_same_scan(tmp_path, header, payload):
-    counts, geometry = read(tmp_path, header, payload)
-    np.testing.assert_array_equal(counts, ON_DISK.transpose(0, 2, 1))
+    scan = read(tmp_path, header, payload)
+    geometry = scan.geometry
+    np.testing.assert_array_equal(scan.counts, ON_DISK.transpose(0, 2, 1))
     np.testing.assert_allclose(np.degrees(geometry.angles), [0, -90, -180, -270])
     assert (geometry.radii, geometry.bin_size, geometry.row_size) == ((150,) * 4, 2, 2.5)
 
@@ -87,7 +88,7 @@ def test_whether_the_extent_includes_its_end(tmp_path, extent, views, step):
         (HEADER.replace("Radius := 150", "Radii := {1, 2}"), FLOATS, "one positive radius, or 4"),
         (HEADER.replace("2.5", "2,5"), FLOATS, "decimal point"),
         (HEADER.replace("Radius", "start angle := 0\nRadius"), FLOATS, "several values"),
-        (HEADER.replace("[1] := 3", "[1] := 3000000000000"), FLOATS, "The limit is"),
+        (HEADER.replace("[1] := 3", "[1] := 3000000000000"), FLOATS, "The limit"),
         (HEADER.replace("scan.s", "gone.s"), FLOATS, "'gone.s' is missing"),
         (FLOATS, FLOATS, "not an Interfile header"),
     ],
@@ -99,10 +100,10 @@ def test_bad_files_are_refused_by_their_cause(tmp_path, header, payload, message
 
 
 def test_projections_survive_writing(tmp_path):
-    counts, geometry = read(
+    scan = read(
         tmp_path, HEADER.replace("CW", "CCW").replace("start", "patient orientation := feet_in\nstart")
     )
-    geometry = dataclasses.replace(geometry, radii=(100, 110.5, 120, 130))
+    counts, geometry = scan.counts, dataclasses.replace(scan.geometry, radii=(100, 110.5, 120, 130))
     mp.write_projections(tmp_path / "my copy é.hs", mp.Scan(counts, geometry))
     again = mp.read_projections(tmp_path / "my copy é.hs")
     np.testing.assert_array_equal(again.counts, counts)

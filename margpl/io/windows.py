@@ -1,0 +1,183 @@
+"""Energy windows: which is the photopeak, and the scatter that those beside it imply."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+
+from margpl.errors import InputError
+from margpl.io.nuclides import NUCLIDES, Nuclide, nuclides_named
+from margpl.io.scan import Scan
+from margpl.projectors.spect_geometry import SpectGeometry
+
+SCATTER_METHODS = ("auto", "none", "dew", "tew")
+# As shares of the photopeak's energy: how far a side window may overlap it, and lie from it.
+_MOST_OVERLAP, _WIDEST_GAP = 0.02, 0.1
+_SMOOTHING_SIGMAS_MM = (0.0, 2.0, 3.0, 4.5, 7.0, 10.0, 15.0)
+
+
+class Window(NamedTuple):
+    """One window's counts. It may sum several `ranges` in keV, and has none if the file gives none."""
+
+    number: int
+    name: str
+    ranges: tuple[tuple[float, float], ...]
+    counts: Float[np.ndarray, "view bin row"]
+
+    def __str__(self) -> str:
+        limits = " and ".join(f"{low:g}–{high:g} keV" for low, high in self.ranges)
+        return f"window {self.number} ({', '.join(filter(None, [limits or 'no limits', self.name]))})"
+
+    @property
+    def width(self) -> float:
+        return sum(high - low for low, high in self.ranges)
+
+    def lines(self, nuclides: Sequence[Nuclide]) -> list[float]:
+        lines = (line for nuclide in nuclides for line in nuclide.lines_kev)
+        return [line for line in lines if any(low < line < high for low, high in self.ranges)]
+
+
+class Selection(NamedTuple):
+    """The user's choices, as `read_projections` describes them."""
+
+    window: int | None
+    scatter: str
+    dew_weight: float | None
+
+
+def photopeak_scan(
+    path: Path,
+    windows: Sequence[Window],
+    geometry: SpectGeometry,
+    nuclide_names: Sequence[str],
+    selection: Selection,
+) -> Scan:
+    """The photopeak's counts, with their scatter, energy and half-life."""
+    nuclides = nuclides_named(nuclide_names) or nuclides_named(window.name for window in windows)
+    try:
+        peak = _photopeak(windows, nuclides, selection.window)
+        _require_counts(peak)
+        scatter, notes = _scatter(peak, windows, nuclides, selection)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    if len(windows) > 1:
+        notes.insert(0, f"The photopeak is {peak}.")
+    if scatter is not None:
+        scatter = _smoothed(*scatter, geometry)
+    energies = peak.lines(nuclides) or [(low + high) / 2 for low, high in peak.ranges]
+    if len(energies) > 1:
+        notes.append(f"The window sums several photopeaks. Their mean is {np.mean(energies):.0f} keV.")
+    sources = [nuclide for nuclide in nuclides if peak.lines([nuclide])] or nuclides
+    return Scan(
+        jnp.asarray(peak.counts.reshape(geometry.data_shape), float),
+        geometry,
+        scatter=None if scatter is None else jnp.asarray(scatter.reshape(geometry.data_shape), float),
+        energy_kev=float(np.mean(energies)) if energies else None,
+        half_life=sources[0].half_life if len(sources) == 1 else None,
+        notes=tuple(notes),
+    )
+
+
+def _require_counts(window: Window) -> None:
+    if not np.isfinite(window.counts).all():
+        raise InputError(f"{np.sum(~np.isfinite(window.counts))} of the counts are NaN or infinite.")
+    if window.counts.min() < 0:
+        raise InputError(
+            f"{np.sum(window.counts < 0)} of the counts are negative. "
+            "Give the uncorrected counts, and any scatter estimate as the additive term."
+        )
+
+
+def _photopeak(windows: Sequence[Window], nuclides: Sequence[Nuclide], number: int | None) -> Window:
+    listing = "; ".join(map(str, windows))
+    if number is not None:
+        if not (chosen := [window for window in windows if window.number == number]):
+            raise InputError(f"there is no energy window {number}. The file has {listing}.")
+        return chosen[0]
+    peaks = [window for window in windows if window.lines(nuclides) or len(windows) == 1]
+    if not peaks:
+        # With no nuclide to go by, a photopeak stands above its neighbours, and is where one could be.
+        peaks = [window for window in windows if _stands_out(window, windows)]
+        if not all(peak.lines(NUCLIDES) and peak.width > 0.1 * peak.ranges[0][0] for peak in peaks):
+            peaks = []
+    if len(peaks) != 1:
+        raise InputError(
+            f"it is not clear which energy window is the photopeak: {listing}. "
+            "Choose one by its number, with --window."
+        )
+    return peaks[0]
+
+
+def _stands_out(window: Window, windows: Sequence[Window]) -> bool:
+    sides = filter(None, _sides(window, windows))
+    return all(window.counts.sum() / window.width > side.counts.sum() / side.width for side in sides)
+
+
+def _sides(peak: Window, windows: Sequence[Window]) -> tuple[Window | None, Window | None]:
+    """The windows that adjoin `peak` from below and from above."""
+    if len(peak.ranges) != 1:
+        return None, None
+    (low, high), others = peak.ranges[0], [window for window in windows if len(window.ranges) == 1]
+
+    def nearest(gaps: list[float]) -> Window | None:
+        shares = np.array(gaps) / ((low + high) / 2)
+        close = np.flatnonzero((shares >= -_MOST_OVERLAP) & (shares <= _WIDEST_GAP))
+        return others[close[np.abs(shares[close]).argmin()]] if close.size else None
+
+    others = [window for window in others if window.number != peak.number]
+    return (
+        nearest([low - window.ranges[0][1] for window in others]),
+        nearest([window.ranges[0][0] - high for window in others]),
+    )
+
+
+def _scatter(
+    peak: Window, windows: Sequence[Window], nuclides: Sequence[Nuclide], selection: Selection
+) -> tuple[tuple[np.ndarray, float] | None, list[str]]:
+    """The area under the line that joins the side windows' counts per keV, and its summed variance.
+
+    Without an upper window the line falls to zero (Ogawa et al. 1991).
+    """
+    method, dew_weight = selection.scatter, selection.dew_weight
+    if method == "none":
+        return None, []
+    lower, upper = _sides(peak, [window for window in windows if not window.lines(nuclides)])
+    if lower is None and method == "auto" and dew_weight is None:
+        unused = "No other window adjoins the photopeak from below, so none gives a scatter estimate."
+        return None, [unused] * (len(windows) > 1)
+    if lower is None or (upper is None and method == "tew"):
+        raise InputError(
+            f"the scatter estimate needs a window just {'below' if lower is None else 'above'} the "
+            f"photopeak, but the file has {'; '.join(map(str, windows))}. Use --scatter auto."
+        )
+    sides = [lower] if upper is None or method == "dew" or dew_weight is not None else [lower, upper]
+    terms = [(dew_weight or peak.width / side.width / 2, side) for side in sides]
+    for side in sides:
+        _require_counts(side)
+    estimate = np.sum([weight * side.counts for weight, side in terms], axis=0)
+    variance = sum(weight**2 * side.counts.sum(dtype=float) for weight, side in terms)
+    formula = " + ".join(f"{weight:.3g} × {side}" for weight, side in terms)
+    share = estimate.sum() / max(peak.counts.sum(), 1e-30)
+    return (estimate, variance), [f"Scatter is estimated as {formula}: {share:.0%} of the counts."]
+
+
+def _smoothed(
+    noisy: Float[np.ndarray, "view bin row"], variance: float, geometry: SpectGeometry
+) -> Float[np.ndarray, "view bin row"]:
+    """Each view blurred by the Gaussian with the least estimated squared error (Mallows' Cp)."""
+    from scipy.ndimage import gaussian_filter
+
+    def blurred(values: np.ndarray, sigma: float) -> np.ndarray:
+        return gaussian_filter(values, (0, sigma / geometry.bin_size, sigma / geometry.row_size))
+
+    point = np.zeros((1, *noisy.shape[1:]))
+    point[0, geometry.bins // 2, geometry.rows // 2] = 1
+
+    def risk(sigma: float) -> float:
+        misfit = np.sum((blurred(noisy, sigma) - noisy) ** 2, dtype=float)
+        return misfit + 2 * variance * blurred(point, sigma).max()
+
+    return blurred(noisy, min(_SMOOTHING_SIGMAS_MM, key=risk))

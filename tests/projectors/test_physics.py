@@ -1,0 +1,36 @@
+import numpy as np
+import pytest
+
+import margpl as mp
+from margpl.projectors.attenuation import attenuation_from_ct
+
+
+def from_ct(values, energy):
+    image = mp.Image(np.array([values], float), mp.Grid.centred((1, len(values)), 1.0))
+    return np.asarray(attenuation_from_ct(image, energy).values)[0]
+
+
+@pytest.mark.parametrize(
+    ("energy", "water", "bone"), [(60, 0.206, 0.604), (140, 0.154, 0.295), (511, 0.096, 0.172)]
+)
+def test_padding_air_lung_water_and_bone(energy, water, bone):
+    found = from_ct([-3024, -2000, -1000, -700, 0, 1575], energy)
+    np.testing.assert_allclose(found, [0, 0, 0, 0.3 * water, water, bone], rtol=0.015)
+
+
+@pytest.mark.parametrize(
+    ("values", "energy", "message"),
+    [([0, 0.15], 140, "--mu"), ([24, 1024], 140, "not in Hounsfield"), ([-1000, 0], 0.14, "50 to 600 keV")],
+)
+def test_a_ct_in_other_units_is_refused(values, energy, message):
+    with pytest.raises(mp.InputError, match=message):
+        from_ct(values, energy)
+
+
+def test_the_blur_of_holes_and_crystal_adds_in_quadrature():
+    # At 150 keV the mean free path in lead is 0.437 mm, which leaves 25 mm of these holes.
+    collimator = mp.Collimator.from_holes(1.5, 25.875, intrinsic_fwhm_mm=4.0, energy_kev=150)
+    fwhm = 2.3548 * collimator.sigma(np.array([0, 25, 100]))
+    np.testing.assert_allclose(fwhm, [np.hypot(1.5, 4), 5, 8.5], rtol=1e-4)
+    with pytest.raises(mp.InputError, match="width and then the length"):
+        mp.Collimator.from_holes(25, 1.5, 4.0, 140)
