@@ -60,13 +60,12 @@ def photopeak_scan(
     try:
         peak = _photopeak(windows, nuclides, selection.window)
         _require_counts(peak)
-        scatter, notes = _scatter(peak, windows, nuclides, selection)
+        noisy, notes = _scatter(peak, windows, nuclides, selection)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
     if len(windows) > 1:
         notes.insert(0, f"The photopeak is {peak}.")
-    if scatter is not None:
-        scatter = _smoothed(*scatter, geometry)
+    scatter = None if noisy is None else _smoothed(*noisy, geometry)
     energies = peak.lines(nuclides) or [(low + high) / 2 for low, high in peak.ranges]
     if len(energies) > 1:
         notes.append(f"The window sums several photopeaks. Their mean is {np.mean(energies):.0f} keV.")
