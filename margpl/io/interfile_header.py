@@ -1,7 +1,9 @@
 """Interfile's `key := value` headers, and the raw arrays that they describe."""
 
+import codecs
 import dataclasses
 import math
+import os
 import re
 from collections import defaultdict
 from collections.abc import Mapping
@@ -86,8 +88,8 @@ class Header:
 
     def length(self, key: str) -> float:
         value = self.number(key)
-        if value <= 0:
-            raise self.error(f"'{key}' must be positive, not {value:g}.")
+        if not 1e-6 < value < 1e6:
+            raise self.error(f"'{key}' must be positive, between 1e-6 and 1e6, not {value:g}.")
         return value
 
     def first_of(self, *keys: str) -> str:
@@ -95,13 +97,22 @@ class Header:
         return next(filter(self.has, keys), keys[0])
 
 
+def _decoded(line: bytes) -> str:
+    """Older programs write Latin-1, whose accents are never valid UTF-8."""
+    try:
+        return line.decode()
+    except UnicodeDecodeError:
+        return line.decode("latin-1")
+
+
 def read_header(path: Path) -> Header:
-    with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
+    with path.open("rb") as file:
         # The data may follow the header in the same file.
-        text = file.read(2**20).replace("\\\n", "")
+        lines = file.read(2**20).removeprefix(codecs.BOM_UTF8).splitlines()
+    text = "\n".join(_decoded(line.partition(b";")[0]) for line in lines)
     entries = defaultdict(list)
-    for line in text.splitlines():
-        key, assigned, value = line.partition(";")[0].partition(":=")
+    for line in re.sub(r"\\[ \t]*\n(?!.*:=)", "", text).split("\n"):
+        key, assigned, value = line.partition(":=")
         if _plain(key) == "endofinterfile":
             break
         if assigned and value.strip():
@@ -126,11 +137,11 @@ def read_data(header: Header, shape: tuple[int, ...]) -> np.ndarray:
     offset_key = header.first_of("data offset in bytes", "data offset in bytes [1]")
     offset = header.count(offset_key, 2048 * blocks, least=0)
 
-    name = header.text("name of data file")
-    path = header.path.parent / name
-    if not path.exists():  # Headers often keep the folder of the computer that wrote them.
-        path = header.path.parent / PureWindowsPath(name).name
-    if not path.is_file():
+    name = header.text("name of data file").strip('"')
+    # Headers often keep the folder of the computer that wrote them. Unlike Path's, this test takes any text.
+    paths = [header.path.parent / each for each in (name, PureWindowsPath(name).name)]
+    path = next(filter(os.path.isfile, paths), None)
+    if path is None:
         raise header.error(f"its data file '{name}' is missing.")
     needed, found = math.prod(shape) * size, path.stat().st_size - offset
     if found != needed:
@@ -138,7 +149,8 @@ def read_data(header: Header, shape: tuple[int, ...]) -> np.ndarray:
         raise header.error(f"the data file {path.name} {cause}: it has {found} bytes, not {needed}.")
     values = np.fromfile(path, f"{order}{kind}{size}", offset=offset).reshape(shape)
     scale = header.number("image scaling factor [1]", 1.0)
-    return values.astype(np.float32) * np.float32(scale)
+    with np.errstate(over="ignore", invalid="ignore"):  # The callers refuse what is not finite.
+        return values.astype(np.float32) * np.float32(scale)
 
 
 def write_interfile(path: Path, data_path: Path, keys: Mapping[str, object], values: np.ndarray) -> None:

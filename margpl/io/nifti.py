@@ -16,8 +16,8 @@ from margpl.io.limits import require_sane_size
 _MM_PER_UNIT = {"meter": 1000.0, "micron": 0.001}
 
 
-def read_nifti(path: Path) -> tuple[np.ndarray, Float[np.ndarray, "4 4"]]:
-    """An image's values, in the file's voxel order, and its affine in mm."""
+def read_nifti(path: Path) -> tuple[Float[np.ndarray, "x y z volume"], Float[np.ndarray, "4 4"]]:
+    """The values, in the file's voxel order, and the affine in mm."""
     try:
         file = nibabel.load(path)
         assert isinstance(file, nibabel.Nifti1Image)
@@ -28,14 +28,14 @@ def read_nifti(path: Path) -> tuple[np.ndarray, Float[np.ndarray, "4 4"]]:
     except (ImageFileError, HeaderDataError, EOFError, OSError, zlib.error) as error:
         cause = str(error).splitlines()[0]
         raise InputError(f"{path}: the file is truncated, damaged or not NIfTI ({cause}).") from error
-    if values.ndim < 2 or values.size > np.prod(values.shape[:3]):
-        raise InputError(f"{path}: this is not one 2D or 3D image: its shape is {values.shape}.")
+    if values.ndim < 2 or not values.size:
+        raise InputError(f"{path}: this is not a 2D or 3D image: its shape is {values.shape}.")
     if not (file.header["qform_code"] or file.header["sform_code"]):
         raise InputError(
             f"{path}: it has no qform or sform, so left cannot be told from right. Save it with one."
         )
     scale = _MM_PER_UNIT.get(file.header.get_xyzt_units()[0], 1.0)
-    return values.reshape((*values.shape, 1)[:3]), np.diag([scale, scale, scale, 1.0]) @ file.affine
+    return values.reshape(*(*values.shape, 1)[:3], -1), np.diag([scale, scale, scale, 1.0]) @ file.affine
 
 
 def write_nifti(path: Path, image: Image) -> None:

@@ -1,0 +1,193 @@
+"""An activity image as DICOM: a PET-style series of slices, which is what viewers overlay and quantify."""
+
+import copy
+import datetime
+import importlib.metadata
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from jaxtyping import Float
+from nibabel import orientations
+from pydicom import Dataset
+from pydicom.dataset import FileMetaDataset
+from pydicom.uid import ExplicitVRLittleEndian, PositronEmissionTomographyImageStorage, generate_uid
+from pydicom.valuerep import DA, DT, TM, DSfloat
+
+from margpl.errors import InputError
+from margpl.geometry.image import Image
+from margpl.io.dicom_files import reading
+from margpl.io.frames import SWAP_LPS_RAS
+
+# Taken from the source, and left empty if it lacks them: the standard wants them present.
+_ALWAYS = (
+    *("PatientName", "PatientID", "PatientBirthDate", "PatientSex", "StudyDate", "StudyTime", "StudyID"),
+    *("StudyInstanceUID", "AccessionNumber", "ReferringPhysicianName", "FrameOfReferenceUID"),
+    *("PositionReferenceIndicator", "AcquisitionDate", "AcquisitionTime", "ActualFrameDuration"),
+    *("RadiopharmaceuticalInformationSequence", "PatientOrientationCodeSequence"),
+    *("PatientGantryRelationshipCodeSequence", "Laterality"),
+)
+_IF_GIVEN = (
+    *("SpecificCharacterSet", "IssuerOfPatientID", "PatientAge", "PatientSize", "PatientWeight"),
+    *("PatientIdentityRemoved", "DeidentificationMethod", "DeidentificationMethodCodeSequence"),
+    *("StudyDescription", "TimezoneOffsetFromUTC", "PatientPosition"),
+)
+_UNITS = {"BQML": ("Bq/ml", "Becquerels/milliliter"), "CNTS": ("{counts}", "Counts")}
+_LARGEST_STORED = 2**15 - 1
+
+
+def _decimals(values: Sequence[float] | np.ndarray) -> list[DSfloat]:
+    """DICOM's decimal strings hold 16 characters."""
+    return [DSfloat(f"{value + 0.0:.9g}") for value in values]
+
+
+def _axial(image: Image) -> tuple[Float[np.ndarray, "x y z"], Float[np.ndarray, "4 4"]]:
+    """The voxels reordered to run left, back and up as nearly as they can, and their affine in LPS."""
+    values, affine = np.atleast_3d(np.asarray(image.values, float)), SWAP_LPS_RAS @ image.grid.affine
+    turn = orientations.io_orientation(affine)
+    affine = affine @ orientations.inv_ornt_aff(turn, values.shape)
+    if abs(affine[:, 0] @ affine[:, 1]) > 1e-4 * np.prod(np.linalg.norm(affine[:, :2], axis=0)):
+        raise InputError("DICOM cannot hold slices whose rows and columns are not at right angles.")
+    if not np.isfinite(values).all():
+        raise InputError("DICOM cannot hold voxels that are NaN or infinite.")
+    return orientations.apply_orientation(values, turn), affine
+
+
+def _study(source: Dataset, half_life: float | None) -> Dataset:
+    """What the new series shares with the scan."""
+    study = Dataset()
+    for keyword in _ALWAYS + _IF_GIVEN:
+        if keyword in source:
+            study.add(copy.deepcopy(source[keyword]))
+        elif keyword in _ALWAYS:
+            setattr(study, keyword, None)
+    study.remove_private_tags()
+    study.decode()
+    if study.PatientGantryRelationshipCodeSequence:
+        study.pop("PatientPosition", None)  # The standard allows only one of the two.
+    study.StudyInstanceUID = study.StudyInstanceUID or generate_uid()
+    study.FrameOfReferenceUID = study.FrameOfReferenceUID or generate_uid()
+    for drug in study.RadiopharmaceuticalInformationSequence:
+        drug.pop("CalibrationDataSequence", None)
+        if not drug.get("RadiopharmaceuticalCodeSequence"):
+            drug.pop("RadiopharmaceuticalCodeSequence", None)
+        drug.setdefault("RadionuclideCodeSequence", [])
+        if half_life:
+            drug.RadionuclideHalfLife = _decimals([half_life])
+        # NM gives the dose in MBq, and PET in Bq. Some cameras write Bq already: nobody is given 100 GBq.
+        if source.get("Modality") == "NM" and 0 < (drug.get("RadionuclideTotalDose") or 0) < 1e5:
+            drug.RadionuclideTotalDose = _decimals([drug.RadionuclideTotalDose * 1e6])
+    return study
+
+
+def _moment(date: str | None, time: str | None) -> datetime.datetime | None:
+    try:
+        return datetime.datetime.combine(DA(str(date)), TM(str(time).replace(":", "")))
+    except (TypeError, ValueError):
+        return None
+
+
+def _state_decay(series: Dataset, reference_time: datetime.datetime | None) -> None:
+    """Viewers take START to mean corrected to the series' time, and ADMIN to the injection."""
+    acquired = _moment(series.AcquisitionDate, series.AcquisitionTime)
+    start = reference_time and reference_time.replace(tzinfo=None)
+    series.DecayCorrection, series.FrameReferenceTime = "NONE", 0
+    if start:
+        drug = next(iter(series.RadiopharmaceuticalInformationSequence), Dataset())
+        given = str(drug.get("RadiopharmaceuticalStartDateTime") or "")
+        injected = _moment(
+            given[:8] or series.AcquisitionDate, given[8:14] or drug.get("RadiopharmaceuticalStartTime")
+        )
+        elapsed = ((acquired or start) - start).total_seconds()
+        series.DecayCorrectionDateTime = str(DT(start))
+        series.DecayFactor = _decimals([2 ** (elapsed / float(drug.get("RadionuclideHalfLife") or np.inf))])
+        if acquired and injected and abs((injected - start).total_seconds()) < 1 < elapsed:
+            series.DecayCorrection, start = "ADMIN", acquired
+        else:
+            series.DecayCorrection, series.FrameReferenceTime = "START", _decimals([1000 * elapsed])
+    start = start or acquired or datetime.datetime.now()
+    series.SeriesDate, series.SeriesTime = f"{start:%Y%m%d}", f"{start:%H%M%S.%f}"
+
+
+def _value_mapping(units: str, slope: float) -> Dataset:
+    code, mapping = Dataset(), Dataset()
+    code.CodeValue, code.CodeMeaning = _UNITS[units]
+    code.CodingSchemeDesignator = "UCUM"
+    mapping.LUTLabel, mapping.LUTExplanation = units, code.CodeMeaning
+    mapping.MeasurementUnitsCodeSequence = [code]
+    mapping.add_new("RealWorldValueFirstValueMapped", "SS", -_LARGEST_STORED)
+    mapping.add_new("RealWorldValueLastValueMapped", "SS", _LARGEST_STORED)
+    mapping.RealWorldValueSlope, mapping.RealWorldValueIntercept = slope, 0.0
+    return mapping
+
+
+def write_dicom(
+    folder: str | Path,
+    image: Image,
+    source: Dataset | None = None,
+    units: Literal["BQML", "CNTS"] = "CNTS",
+    reference_time: datetime.datetime | None = None,
+    description: str = "margpl",
+    *,
+    half_life: float | None = None,
+    corrections: Sequence[str] = (),
+) -> None:
+    """Write one file a slice into a new or empty folder, in the patient, study and frame of `source`.
+
+    `reference_time` is the time that the values were decay-corrected to, if they were, and `half_life` is in
+    seconds. `corrections` are DICOM's terms for the others that were made, such as "ATTN" and "SCAT".
+    """
+    folder = Path(folder)
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} exists. A DICOM series needs a new or empty folder.")
+    if units not in _UNITS:
+        raise InputError(f"The units must be one of {', '.join(_UNITS)}, not {units!r}.")
+    values, affine = _axial(image)
+    spacing = np.linalg.norm(affine[:3, :2], axis=0)
+    directions = (affine[:3, :2] / spacing).T
+    normal = np.cross(*directions)
+    # One slope for the series, since some viewers apply the first slice's to all.
+    (slope,) = _decimals([np.abs(values).max() / _LARGEST_STORED or 1.0])
+    with reading("The scan"):
+        series = _study(source or Dataset(), half_life)
+        _state_decay(series, reference_time)
+    if not description.isascii():
+        series.SpecificCharacterSet = "ISO_IR 192"
+    attributes: dict[str, Any] = {
+        "SOPClassUID": PositronEmissionTomographyImageStorage,
+        "Modality": "PT",
+        "Manufacturer": "margpl",
+        "SoftwareVersions": importlib.metadata.version("margpl"),
+        "SeriesInstanceUID": generate_uid(),
+        "SeriesNumber": 1000,
+        "SeriesDescription": " ".join(description.replace("\\", "/").split())
+        .encode()[:64]
+        .decode(errors="ignore"),
+        "SeriesType": ["STATIC", "IMAGE"],
+        "ImageType": ["DERIVED", "PRIMARY"],
+        "CountsSource": "EMISSION",
+        "CollimatorType": None,
+        "CorrectedImage": [*corrections, *["DECY"] * bool(reference_time), *["DCAL"] * (units == "BQML")],
+        "Units": units,
+        "RealWorldValueMappingSequence": [_value_mapping(units, float(slope))],
+        "RescaleSlope": slope,
+        "RescaleIntercept": 0,
+        "NumberOfSlices": values.shape[2],
+        "PixelSpacing": _decimals(spacing[::-1]),
+        "SliceThickness": _decimals([abs(affine[:3, 2] @ normal)]),
+        "ImageOrientationPatient": _decimals(directions.ravel()),
+    }
+    series.update(attributes)
+    series.file_meta = FileMetaDataset()
+    series.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
+    folder.mkdir(parents=True, exist_ok=True)
+    for k, plane in enumerate(np.rint(values / float(slope)).astype("<i2").T):
+        position = (affine @ [0, 0, k, 1])[:3]
+        series.ImagePositionPatient, series.SliceLocation = (
+            _decimals(position),
+            _decimals([position @ normal]),
+        )
+        series.InstanceNumber = series.ImageIndex = k + 1
+        series.set_pixel_data(plane, "MONOCHROME2", 16)  # With a new SOPInstanceUID.
+        series.save_as(folder / f"{k + 1:04d}.dcm", enforce_file_format=True)

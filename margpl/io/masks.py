@@ -1,0 +1,138 @@
+"""Regions that people already have: binary masks, label maps, probability maps and RTSTRUCTs."""
+
+import contextlib
+import functools
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+
+from margpl.errors import InputError
+from margpl.geometry.contours import fill_outlines, plane_spacing
+from margpl.geometry.grid import Grid
+from margpl.geometry.image import Image
+from margpl.io.formats import format_of
+from margpl.io.images import read_volumes
+from margpl.io.mask_values import interpret
+
+MARGIN_VOXELS = 4
+
+
+class _Region(NamedTuple):
+    """A region that is filled in only if it is chosen, since an atlas has hundreds."""
+
+    name: str
+    label: str
+    fill: Callable[[], Image]
+
+
+@contextlib.contextmanager
+def _about(subject: object) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{subject}: {error}") from error
+
+
+def _drawn_regions(path: Path, anatomy_grid: Grid | None) -> list[_Region] | None:
+    from margpl.io.structure_sets import read_structures
+
+    structures = read_structures(path)
+    if structures is None:
+        return None
+    if not structures:
+        raise InputError(f"{path}: this RTSTRUCT has no closed contours, only points, lines or empty ROIs.")
+    with _about(path):
+        thickness = plane_spacing(max((each.outlines for each in structures), key=len))
+    return [
+        _Region(name, str(number), functools.partial(fill_outlines, outlines, anatomy_grid, thickness))
+        for name, number, outlines in structures
+    ]
+
+
+def _voxel_regions(path: Path) -> list[_Region]:
+    volumes, grid = read_volumes(path)
+    names = {}
+    if format_of(path) == "nrrd":
+        from margpl.io.nrrd import segment_names
+
+        names = segment_names(path)
+
+    def fill(values: np.ndarray, label: int) -> Image:
+        return Image(values == label if values.dtype.kind == "i" else values, grid)
+
+    regions = []
+    for index, volume in enumerate(volumes):
+        with _about(path if len(volumes) == 1 else f"{path}, volume {index + 1}"):
+            values = interpret(volume)
+        labels = (
+            np.unique(values[values > 0]).tolist() if values.dtype.kind == "i" else [1] * int(values.any())
+        )
+        for label in labels:
+            parts = [label] if len(volumes) == 1 else [index + 1, label][: 1 + (len(labels) > 1)]
+            number = ".".join(map(str, parts))
+            is_alone = len(volumes) == len(labels) == 1
+            name = re.sub(r"(\.seg)?\.\w+(\.gz)?$", "", path.name, flags=re.I) if is_alone else number
+            regions.append(
+                _Region(names.get((index, label), name), number, functools.partial(fill, values, label))
+            )
+    if not regions:
+        raise InputError(f"{path}: the mask is empty: every voxel is zero.")
+    return regions
+
+
+def _by_name(regions: Sequence[_Region]) -> dict[str, _Region]:
+    """Under names that are distinct, not empty, and one printable line."""
+    lines = [" ".join("".join(c if c.isprintable() else " " for c in each.name).split()) for each in regions]
+    counts, named = Counter(lines), {}
+    for line, region in zip(lines, regions, strict=True):
+        name = line or region.label
+        while name in named or (counts[name] > 1 and name == line):
+            name = f"{name} ({region.label})"
+        named[name] = region
+    return named
+
+
+def _choose(regions: dict[str, _Region], wanted: str) -> str:
+    for matches in (
+        [name for name in regions if name == wanted],
+        [name for name in regions if name.casefold() == " ".join(wanted.casefold().split())],
+        [name for name, region in regions.items() if region.label == wanted.strip()],
+    ):
+        if len(matches) == 1:
+            return matches[0]
+    listed = [name if name == each.label else f"{name!r} ({each.label})" for name, each in regions.items()]
+    raise InputError(f"no one region is called {wanted!r}. There are: {', '.join(listed)}.")
+
+
+def _cropped(image: Image) -> Image:
+    values = np.asarray(image.values)
+    boxes = ndimage.find_objects((values > 0).view(np.uint8))
+    if not boxes:
+        raise InputError("it is empty: its contours enclose nothing, or miss the anatomy's one slice.")
+    values = np.pad(values[boxes[0]].astype(np.float32), MARGIN_VOXELS)
+    return Image(values, image.grid.window([side.start - MARGIN_VOXELS for side in boxes[0]], values.shape))
+
+
+def read_masks(
+    path: str | Path, anatomy_grid: Grid | None = None, names: Sequence[str | int] = ()
+) -> dict[str, Image]:
+    """Each region's membership, from 0 to 1, on its bounding box and a margin of zeros.
+
+    A mask keeps its own voxel lattice. An RTSTRUCT takes that of `anatomy_grid`, as read and before any
+    transform, if it was drawn on those slices. `names` picks regions by name, label or ROI number.
+    """
+    path = Path(path)
+    drawn = _drawn_regions(path, anatomy_grid) if format_of(path) == "dicom" else None
+    regions = _by_name(drawn or _voxel_regions(path))
+    with _about(path):
+        chosen = [_choose(regions, str(name)) for name in names] or list(regions)
+    masks = {}
+    for name in chosen:
+        with _about(f"{path}, region {name!r}"):
+            masks[name] = _cropped(regions[name].fill())
+    return masks
