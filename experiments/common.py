@@ -28,6 +28,7 @@ class Run:
     quick: bool
     seed: int
     peer_python: Path | None = None
+    stir_python: Path | None = None
 
     def size(self, full: T, quick: T) -> T:
         return quick if self.quick else full

@@ -13,6 +13,8 @@ from margpl.errors import InputError
 from margpl.geometry.image import Image, coarsen, resample
 from margpl.projectors.collimator import Collimator
 from margpl.projectors.matrix import as_matrix
+from margpl.projectors.pet import pet_projector
+from margpl.projectors.pet_geometry import PetGeometry
 from margpl.projectors.projector import Projector
 from margpl.projectors.spect import spect_projector, width_to_hold
 from margpl.projectors.spect_geometry import SpectGeometry
@@ -24,11 +26,12 @@ MRI_BLUR_VOXELS = 1.0
 TRUE_KNOTS = {2: 48, 3: 160}
 LARGEST_MATRIX = 2**25
 LOW_ENERGY_COLLIMATOR = Collimator(0.0163, 1.466)
+PET_BLUR_MM = 2.0
 
 
 @pytree
 class Scene:
-    """Built by `spect_scene`. Activities and projections are those of a scan that expects one count in all.
+    """Built by `make_scene`. Activities and projections are those of a scan that expects one count in all.
 
     Attributes:
         projector: The model that reconstructions use.
@@ -56,25 +59,22 @@ def standard_geometry(ndim: int, size: int, views: int, voxel: float = 4.0) -> S
     return SpectGeometry.circular(views, size, size if ndim == 3 else 1, voxel, radius=size * voxel / 2)
 
 
-def spect_scene(
+def make_scene(
     phantom: Phantom,
-    geometry: SpectGeometry,
-    collimator: Collimator = LOW_ENERGY_COLLIMATOR,
+    geometry: SpectGeometry | PetGeometry,
+    blur: Collimator | float | None = None,
     *,
     tabulate: bool = True,
 ) -> Scene:
-    """Put a phantom in a SPECT scanner. A field of view with no position is centred on the activity.
+    """Put a phantom in a SPECT or PET scanner. A field of view with no position is centred on the activity.
 
-    With `tabulate`, a small 2D model becomes a dense matrix: fastest for batches, but not for single runs.
+    Args:
+        blur: For SPECT a `Collimator` (default: a low-energy one). For PET a σ in mm (default: 2).
+        tabulate: Make a small 2D model a dense matrix: fastest for batches, but not for single runs.
     """
     geometry = geometry if geometry.centre else geometry.centred_on(phantom.activity.grid)
-    coarse = spect_projector(
-        geometry, mu=phantom.mu, collimator=collimator, width=width_to_hold(geometry, phantom.activity)
-    )
-    width, ndim = coarse.grid.shape[0], coarse.grid.ndim
-    fine = spect_projector(
-        geometry.refined(FINENESS), mu=phantom.mu, collimator=collimator, width=width * FINENESS
-    )
+    coarse, fine = (_model(phantom, geometry, blur, split) for split in (1, FINENESS))
+    ndim = coarse.grid.ndim
     activity, region, anatomy = (
         np.asarray(resample(image, fine.grid))
         for image in (phantom.activity, phantom.region, phantom.anatomy or phantom.region)
@@ -85,10 +85,15 @@ def spect_scene(
         raise InputError(
             "The region has no activity in the field of view, so errors relative to it mean nothing."
         )
-    projections = coarsen(np.asarray(fine.forward(activity)), FINENESS, ndim - 1) / FINENESS
+    # Each coarse bin is the mean of its parts, in units of a voxel that is FINENESS times as wide.
+    parts = [
+        n for size, own in zip(fine.data_shape, coarse.data_shape, strict=True) for n in (own, size // own)
+    ]
+    projections = np.asarray(fine.forward(jnp.asarray(activity))).reshape(parts)
+    projections = projections.mean(axis=tuple(range(1, 2 * ndim, 2))) / FINENESS
     activity = activity / projections.sum()
 
-    small = tabulate and ndim == 2 and width**2 * math.prod(geometry.data_shape) <= LARGEST_MATRIX
+    small = tabulate and ndim == 2 and math.prod(coarse.grid.shape + coarse.data_shape) <= LARGEST_MATRIX
     return Scene(
         projector=as_matrix(coarse) if small else coarse,
         projections=jnp.asarray(projections / projections.sum()),
@@ -101,6 +106,24 @@ def spect_scene(
         ),
         anatomy_window=_around(Image(region, fine.grid)),
     )
+
+
+spect_scene = make_scene
+
+
+def _model(
+    phantom: Phantom, geometry: SpectGeometry | PetGeometry, blur: Collimator | float | None, split: int
+) -> Projector:
+    """A projector that holds the phantom, with its voxels and bins split `split` ways."""
+    if isinstance(geometry, SpectGeometry) and isinstance(blur, Collimator | None):
+        width, collimator = split * width_to_hold(geometry, phantom.activity), blur or LOW_ENERGY_COLLIMATOR
+        return spect_projector(geometry.refined(split), mu=phantom.mu, collimator=collimator, width=width)
+    if isinstance(geometry, PetGeometry) and not isinstance(blur, Collimator):
+        corners = geometry.grid(1).to_indices(phantom.activity.grid.corners())[:, :2]
+        grid = geometry.grid(math.ceil(2 * np.abs(corners).max() - 1e-3)).refined(split)
+        sigma = PET_BLUR_MM if blur is None else blur
+        return pet_projector(geometry.refined(split), mu=phantom.mu, blur=sigma, grid=grid)
+    raise InputError("The blur must be a `Collimator` for SPECT, and a σ in mm for PET.")
 
 
 def _outline(region: Image) -> Spline:

@@ -15,17 +15,21 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from margpl.boundary.spline import DEFAULT_KNOTS
 from margpl.errors import InputError
 from margpl.geometry.grid import Grid
+from margpl.geometry.image import Image
 from margpl.io.images import read_image
 from margpl.methods.table import METHODS
 from margpl.mri.posterior import ESTIMATORS
 from margpl.penalties.schemes import SCHEMES
 from margpl.projectors.collimator import Collimator
+from margpl.projectors.pet_geometry import PetGeometry
 from margpl.projectors.spect_geometry import SpectGeometry
-from margpl.simulation.phantoms import PHANTOMS, Phantom
-from margpl.simulation.scene import FINENESS, LOW_ENERGY_COLLIMATOR
+from margpl.simulation.phantoms import PHANTOMS, WATER_PER_CM, Phantom
+from margpl.simulation.scene import FINENESS, LOW_ENERGY_COLLIMATOR, PET_BLUR_MM
 
 T = TypeVar("T")
 DEFAULT_MRI_NOISE = 0.25
+PET_RADIUS_MM = 400.0
+PET_WATER_PER_CM = 0.096
 
 
 def _listed(value: Any) -> Any:
@@ -78,20 +82,30 @@ class _Table(pydantic.BaseModel, frozen=True, allow_inf_nan=False):
 
 
 class ScannerSettings(_Table, frozen=True):
-    """A circular orbit. What is left out follows the phantom."""
+    """A circular SPECT orbit, or a PET ring with arc-corrected bins. What is left out follows the phantom."""
 
+    modality: Annotated[str, _one_of("spect", "pet")] = "spect"
     dimensions: Literal[2, 3] | None = None
     size: Annotated[int, Field(ge=16, le=512)] | None = None
     views: Annotated[int, Field(ge=1, le=1024)] = 60
     voxel_mm: Positive = 4.0
     radius_mm: Positive | None = None
     psf: tuple[NotNegative, NotNegative] = dataclasses.astuple(LOW_ENERGY_COLLIMATOR)
+    blur_mm: NotNegative = PET_BLUR_MM
+    span: Annotated[int, Field(ge=1)] = 3
+
+    @pydantic.model_validator(mode="after")
+    def _one_modality(self) -> Self:
+        others = {"psf"} if self.modality == "pet" else {"blur_mm", "span"}
+        if misplaced := self.model_dump(include=others, exclude_defaults=True):
+            raise ValueError(f"'{min(misplaced)}' does not apply where the modality is '{self.modality}'")
+        return self
 
     @property
-    def collimator(self) -> Collimator:
-        return Collimator(*self.psf)
+    def blur(self) -> Collimator | float:
+        return self.blur_mm if self.modality == "pet" else Collimator(*self.psf)
 
-    def geometry(self, to_cover: Grid | None = None) -> SpectGeometry:
+    def geometry(self, to_cover: Grid | None = None) -> SpectGeometry | PetGeometry:
         if to_cover is None:
             bins = self.size or (32 if self.dimensions == 3 else 64)
             rows = bins if self.dimensions == 3 else 1
@@ -101,8 +115,14 @@ class ScannerSettings(_Table, frozen=True):
             corners = to_cover.corners()
             voxels = [math.ceil(extent / self.voxel_mm - 1e-3) for extent in corners.max(0) - corners.min(0)]
             bins, rows = self.size or max(voxels[:2]), (*voxels, 1)[2]
-        radius = self.radius_mm or bins * self.voxel_mm / 2
-        return SpectGeometry.circular(self.views, bins, rows, self.voxel_mm, radius)
+        voxel = self.voxel_mm
+        if self.modality == "spect":
+            return SpectGeometry.circular(self.views, bins, rows, voxel, self.radius_mm or bins * voxel / 2)
+        radius = self.radius_mm or max(PET_RADIUS_MM, bins * voxel)
+        rings = PetGeometry.cylindrical(
+            rows // 2 + 1, 2 * self.views, radius, 2 * voxel, span=self.span, bins=bins, bin_size=voxel
+        )
+        return dataclasses.replace(rings, bin_shift=(bins - 1) / 2 - bins // 2)
 
 
 class PhantomSettings(_Table, frozen=True):
@@ -131,14 +151,17 @@ class PhantomSettings(_Table, frozen=True):
             raise ValueError("a phantom from files needs activity, mu and region")
         return self
 
-    def load(self, scanner: ScannerSettings) -> tuple[Phantom, SpectGeometry]:
+    def load(self, scanner: ScannerSettings) -> tuple[Phantom, SpectGeometry | PetGeometry]:
         if self.files:
             images: dict[str, Any] = {name: read_image(path) for name, path in self.files.items()}
             phantom = Phantom(**images)
             return phantom, scanner.geometry(phantom.activity.grid)
         changes = self.model_dump(exclude={"name"}, exclude_none=True)
         lesion, geometry = dataclasses.replace(PHANTOMS[self.name or "hot"], **changes), scanner.geometry()
-        return lesion.render(geometry.refined(FINENESS).grid()), geometry
+        phantom = lesion.render(geometry.grid(geometry.bins).refined(FINENESS))
+        if scanner.modality == "pet" and (mu := phantom.mu):
+            phantom = phantom._replace(mu=Image(mu.values * (PET_WATER_PER_CM / WATER_PER_CM), mu.grid))
+        return phantom, geometry
 
 
 class Sweep(_Table, frozen=True):

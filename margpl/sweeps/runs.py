@@ -11,7 +11,7 @@ import numpy as np
 from margpl.penalties.schemes import SCHEMES
 from margpl.simulation.experiment import Conditions, Metrics, Variant, experiment
 from margpl.simulation.phantoms import Phantom
-from margpl.simulation.scene import Scene, spect_scene
+from margpl.simulation.scene import Scene, make_scene
 from margpl.sweeps.checkpoint import Batch, Checkpoint, identity
 from margpl.sweeps.config import Sweep
 from margpl.sweeps.devices import batch_size, failing_together, from_leader, on_every_device
@@ -51,7 +51,7 @@ def run_sweep(
         phantom, geometry = config.phantom.load(config.scanner)
     else:
         geometry = config.scanner.geometry(phantom.activity.grid)
-    scene = spect_scene(phantom, geometry, config.scanner.collimator)
+    scene = make_scene(phantom, geometry, config.scanner.blur)
     settings, cells = config.settings(scene.outline.ndim), config.cells()
     variants = [
         Variant(s["method"], SCHEMES.get(s["weights"]), s["knots"], config.estimator, config.em_iterations)
