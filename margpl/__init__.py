@@ -1,4 +1,4 @@
-"""SPECT reconstruction guided by an MRI boundary that is itself uncertain."""
+"""SPECT and PET reconstruction guided by an MRI boundary that is itself uncertain."""
 
 from margpl.boundary.from_masks import mask_boundary
 from margpl.boundary.level_set import Boundary

@@ -7,7 +7,7 @@ from jaxtyping import Array, Float
 
 from margpl.numerics import divide, einsum
 
-SOURCES = ("counting", "boundary", "registration", "smoothing")
+SOURCES = ("counting", "boundary", "registration", "smoothing", "calibration")  # The last only once calibrated.
 STANDARD_DEVIATIONS = 1.96
 
 
@@ -44,6 +44,10 @@ class Uncertainty(NamedTuple):
         """
         pair = jnp.array([region, len(self.values) // 3 + region if reference is None else reference])
         (top, bottom), covariances = self.values[pair], self.covariances[:, pair][:, :, pair]
+        # A calibration cancels, and so does the scale, which squares twice below and could overflow.
+        scale = jnp.hypot(top, bottom) + 1e-30
+        is_own = jnp.arange(len(covariances)) != SOURCES.index("calibration")
+        top, bottom, covariances = top / scale, bottom / scale, covariances * is_own[:, None, None] / scale**2
         (tt, tb), (_, bb) = STANDARD_DEVIATIONS**2 * covariances.sum(axis=0)
         # The ratios r at which (top − r bottom)² is within its own bound: a r² − 2 b r + c ≤ 0.
         a, b, c = bottom**2 - bb, top * bottom - tb, top**2 - tt
@@ -52,6 +56,14 @@ class Uncertainty(NamedTuple):
         variances = einsum("i,sij,j->s", slopes, covariances, slopes)
         low, high = jnp.maximum(divide(c, b + root), 0) * (top > 0), jnp.where(a > 0, (b + root) / a, jnp.inf)
         return Interval(jnp.maximum(top, 0) / bottom, low, high, divide(variances, variances.sum()))
+
+    def scaled(self, factor: float, relative_sd: float) -> "Uncertainty":
+        """With the activities in other units, by a factor that has this standard uncertainty."""
+        is_activity = jnp.arange(len(self.values)) < 2 * len(self.values) // 3
+        factors = jnp.where(is_activity, factor, 1)
+        error = relative_sd * factor * self.values * is_activity
+        covariances = self.covariances * jnp.outer(factors, factors)
+        return Uncertainty(factors * self.values, jnp.concatenate([covariances, jnp.outer(error, error)[None]]))
 
     def _interval(self, value: Array, slopes: dict[int, Array]) -> Interval:
         gradient = (

@@ -1,15 +1,18 @@
 """What a boundary says about its regions: where they probably are, and how large."""
 
 import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from margpl.boundary.level_set import Boundary
 from margpl.boundary.shape import Shape
 from margpl.boundary.window import window_around
+from margpl.errors import InputError
 from margpl.geometry.grid import Grid, by_planes
 from margpl.geometry.image import Image
 from margpl.numerics import matmul, norm, normal_cdf
@@ -44,6 +47,27 @@ def volumes_and_loadings(
     sizes, loadings = zip(*(of(*each) for each in enumerate(boundary.shapes)), strict=True)
     to_ml = grid.voxel_ml / grid.voxel_size**grid.ndim
     return to_ml * jnp.stack(sizes), to_ml * jnp.stack(loadings)
+
+
+def require_apart(boundary: Boundary, names: Sequence[str]) -> None:
+    """Regions may touch, but what lies in two of them would be counted twice."""
+    if len(names) > 1 and (shares := np.asarray(_shares_within(boundary)) * (1 - np.eye(len(names)))).max() > 0.05:
+        first, second = sorted(np.unravel_index(shares.argmax(), shares.shape))
+        raise InputError(
+            f"The regions '{names[first]}' and '{names[second]}' overlap. "
+            "Give one seed for each region, and pick masks that are apart with --label."
+        )
+
+
+@jax.jit
+def _shares_within(boundary: Boundary) -> Float[Array, "region other"]:
+    """How much of a layer just inside each other region's surface lies in the region."""
+
+    def layer(shape: Shape) -> Array:
+        return shape.outline() - 0.3 * shape.thickness * shape.near(shape.outline())[0].normal
+
+    layers = jnp.stack([layer(shape) for shape in boundary.shapes])
+    return jnp.stack([jnp.mean(shape.near(layers)[0].distance > 0, axis=1) for shape in boundary.shapes])
 
 
 def region_probability(boundary: Boundary, grid: Grid) -> Image:

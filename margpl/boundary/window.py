@@ -56,6 +56,13 @@ def window_around(boundary: Boundary, grid: Grid, margin: float) -> Window:
     return Window(grid, tuple(start), grid.window(start, shape.tolist()))
 
 
+def bounds(boundary: Boundary) -> tuple[Float[np.ndarray, " dim"], Float[np.ndarray, " dim"]]:
+    """The lowest and the highest corner of a box, in the world, that holds wherever the regions may be."""
+    outlines, sd = map(np.asarray, _extent(boundary))
+    margin = REACH_IN_SDS * sd + 0.05 * np.ptp(outlines, axis=1).max()
+    return outlines.min(axis=(0, 1)) - margin, outlines.max(axis=(0, 1)) + margin
+
+
 def neighbourhoods(boundary: Boundary, gap: float) -> list[tuple[int, ...]]:
     """The regions in groups: any two within `gap` mm of each other share one. Under `jit`, all do."""
     if len(boundary.shapes) == 1 or not is_concrete(boundary):

@@ -13,7 +13,7 @@ from margpl.cli.sweep import sweep
 from margpl.errors import InputError
 
 app = typer.Typer(
-    help="SPECT reconstruction guided by an MRI boundary that is itself uncertain.",
+    help="SPECT and PET reconstruction guided by an MRI boundary that is itself uncertain.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

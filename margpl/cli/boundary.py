@@ -7,35 +7,36 @@ import typer
 
 from margpl.boundary.regions import region_probability, region_sizes
 from margpl.cli import options
-from margpl.cli.results import region_centres
+from margpl.cli.regions import NONE_MARKED, Regions
+from margpl.errors import InputError
 from margpl.io.boundaries import write_boundary
 from margpl.io.images import read_image, write_image
 from margpl.io.outputs import staged
-from margpl.mri.posterior import LARGEST_RADIUS
-from margpl.plots.images import planes_figure
+from margpl.plots.images import planes_figure, region_centres
 from margpl.plots.style import save_figure
 
 
+@options.with_groups
 def boundary(
-    anatomy: Annotated[Path, typer.Argument(help="The MRI, as NIfTI or Interfile.")],
+    anatomy: Annotated[Path, typer.Argument(help="The MRI, as DICOM, NIfTI, NRRD or Interfile.")],
     out: options.Out,
-    seed: options.Seeds = None,
-    seed_voxel: options.SeedVoxels = None,
+    regions: Regions,
     registration_sd: options.RegistrationSd = 0.0,
-    knots: options.Knots = None,
-    estimator: options.EstimatorName = options.Estimator("spline"),
-    largest_radius: options.LargestRadius = LARGEST_RADIUS,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Find a region's boundary in an MRI, and how uncertain it is."""
+    """Find regions' boundaries in an MRI, and how uncertain they are."""
+    if not regions:
+        raise InputError(NONE_MARKED)
     with staged(out, ("probability.nii.gz", "boundary.png", "boundary.json"), overwrite) as folder:
         image = read_image(anatomy)
-        seeds = options.seed_points(image, seed, seed_voxel)
-        found = options.fitted_boundary(image, seeds, registration_sd, knots, estimator, largest_radius)
-        write_image(folder / "probability.nii.gz", region_probability(found, image.grid))
-        write_boundary(folder / "boundary.json", found, image.grid)
-        figure = planes_figure(image, found, region_centres(found), "The anatomy", "grey level", "gray")
+        found, names, public_names = regions.find(image, registration_sd)
+        probability = region_probability(found, image.grid)
+        if not probability.values.max() > 0.01:
+            raise InputError("The regions lie outside the anatomy. Give the image that they were drawn on.")
+        write_image(folder / "probability.nii.gz", probability)
+        write_boundary(folder / "boundary.json", found, image.grid, public_names)
+        figure = planes_figure(image, found, region_centres(found, public_names), "The anatomy", "grey level", "gray")
         save_figure(figure, folder / "boundary", vector=False)
-    for number, (volume, sd, radial) in enumerate(zip(*region_sizes(found, image.grid), strict=True), 1):
-        print(f"region {number}: {volume:.4g} ± {sd:.2g} mL, radius ± {radial:.2g} mm (standard deviations)")
+    for name, volume, sd, radial in zip(names, *region_sizes(found, image.grid), strict=True):
+        print(f"region {name}: {volume:.4g} ± {sd:.2g} mL, radius ± {radial:.2g} mm (standard deviations)")
     print(f"Wrote {out}")

@@ -9,7 +9,8 @@ from margpl.cli.runtime import stage
 from margpl.geometry.image import Image
 from margpl.io.outputs import staged
 from margpl.plots.images import comparison_figure
-from margpl.plots.style import save_figure
+from margpl.methods.problem import Options
+from margpl.reports.study import History, Study
 from margpl.simulation.demo import METHODS, SETTINGS, run_demo
 from margpl.simulation.experiment import Truth, standard_metrics
 
@@ -25,8 +26,9 @@ def demo(out: options.Out = Path("margpl-demo"), overwrite: options.Overwrite = 
     record = out / "run.json"
     is_earlier_demo = record.is_file() and b'"demo": {' in record.read_bytes()
     with staged(out, RESULT_FILES, overwrite or is_earlier_demo) as folder:
-        with stage("Simulating and reconstructing"):
-            scene, counts, boundary, estimates = run_demo(**SETTINGS)
+        with stage("Simulating and reconstructing") as show:
+            history = History(show)
+            scene, counts, boundary, estimates, problem, mri = run_demo(**SETTINGS, options=Options(progress=history))
         grid, truth = scene.projector.grid, Truth.of(scene, counts)
         errors = {name: standard_metrics(found, truth) for name, found in estimates.items()}
         panels = {"truth": (Image(truth.activity, grid), Boundary.exact(scene.outline))}
@@ -37,8 +39,22 @@ def demo(out: options.Out = Path("margpl-demo"), overwrite: options.Overwrite = 
                 Image(estimates[name].reconstruction.image, grid),
                 estimates[name].boundary or boundary,
             )
-        figure = comparison_figure(panels, scene.outline.centre, TITLE.format(**SETTINGS))
-        save_figure(figure, folder / "activity", vector=False)
         method, found = estimates.popitem()
-        write_results(folder, method, found, grid, {"inputs": {"demo": SETTINGS}, "errors": errors})
-    print(f"Wrote {out}: see activity.png")
+        study = Study(
+            method=method,
+            estimate=found,
+            grid=grid,
+            units="counts per view",
+            measured=problem.counts,
+            predicted=scene.projector.forward(found.reconstruction.image),
+            history=history.steps,
+            boundary=found.boundary,
+            anatomy=mri,
+            names=["1"],
+            public_names=["1"],
+            notes=[f"This study is simulated. The region's true mean is {truth.mean:.4g}."],
+            inputs={"demo": SETTINGS},
+        )
+        figure = comparison_figure(panels, scene.outline.centre, TITLE.format(**SETTINGS))
+        write_results(folder, study, figure, errors=errors)
+    print(f"Wrote {out}: see activity.png and report.html")

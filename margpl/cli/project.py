@@ -3,57 +3,69 @@
 from pathlib import Path
 from typing import Annotated
 
+import jax
 import numpy as np
 import typer
 
 from margpl.cli import options
+from margpl.cli.physics import Physics
 from margpl.cli.runtime import console, stage
 from margpl.errors import InputError
-from margpl.geometry.image import resample
+from margpl.geometry.image import Image, resample
 from margpl.io.images import read_image
-from margpl.io.interfile import write_projections
 from margpl.io.outputs import staged
-from margpl.io.projections import read_projections
+from margpl.io.projections import read_projections, write_projections
 from margpl.io.scan import Scan
+from margpl.io.scan_model import pet_blur
+from margpl.projectors.collimator import Collimator
+from margpl.projectors.pet import pet_projector
+from margpl.projectors.pet_geometry import PetGeometry
 from margpl.projectors.spect import spect_projector, width_to_hold
+from margpl.projectors.spect_geometry import SpectGeometry
 
 
+@options.with_groups
 def project(
-    image: Annotated[Path, typer.Argument(help="The activity, as NIfTI or Interfile.")],
-    like: Annotated[
-        Path, typer.Option(metavar="PROJECTIONS", help="Interfile projections whose layout to use.")
-    ],
-    psf: options.Psf,
+    image: Annotated[Path, typer.Argument(help="The activity, as DICOM, NIfTI, NRRD or Interfile.")],
+    like: Annotated[Path, typer.Option(metavar="PROJECTIONS", help="Projections or a sinogram, for the layout.")],
     out: Annotated[Path, typer.Option(metavar="FILE.hs", help="The header to write. Its data go beside it.")],
-    mu: options.Mu = None,
-    no_attenuation: options.NoAttenuation = False,
-    additive: options.Additive = None,
+    physics: Physics,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Project an image, without noise. A voxel of value 1 in air gives one count in every view."""
+    """Project an image, without noise.
+
+    In SPECT, a voxel of 1 in air gives one count in every view. In PET, it gives one for each voxel's width
+    along a line.
+    """
     if out.suffix.lower() != ".hs":
         raise InputError(f"--out must end in .hs, not '{out.name}'.")
     with staged(out.parent, (out.with_suffix(".s").name, out.name), overwrite) as folder:
-        collimator, attenuation = options.parse_collimator(psf), options.read_mu(mu, no_attenuation)
-        activity, scan = read_image(image), read_projections(like)
-        extra = options.read_additive(additive, scan)
+        activity, scan = read_image(image), read_projections(like, window=physics.window, scatter="none")
+        mu, blur = physics.attenuation(scan), physics.blur(scan)
+        extra, norm = physics.extra_counts(scan), physics.efficiencies(scan)
         if np.min(np.asarray(activity.values)) < 0:
             raise InputError(f"{image}: activity cannot be negative. Set its negative voxels to zero.")
-        if attenuation is not None and not attenuation.grid.overlaps(activity.grid):
-            raise InputError(f"The attenuation map {mu} and the image {image} do not overlap.")
-        geometry = scan.geometry.centred_on(activity.grid)
-        console.print("The projections have no position, so their field of view is centred on the image.")
+        if mu is not None and not mu.grid.overlaps(activity.grid):
+            raise InputError(f"The attenuation map and the image {image} do not overlap.")
+        if scan.geometry.centre is None:
+            console.print("The projections have no position, so their field of view is centred on the image.")
+        geometry = scan.geometry.placed_on(activity.grid)
         with stage("Projecting"):
-            width = width_to_hold(geometry, activity)
-            projector = spect_projector(geometry, mu=attenuation, collimator=collimator, width=width)
-            per_voxel = (projector.grid.voxel_size / activity.grid.voxel_size) ** activity.grid.ndim
-            in_field = per_voxel * resample(activity, projector.grid)
-            counts = projector.forward(in_field) + extra
-        if in_field.sum() < 0.99 * (total := activity.values.sum()):
-            console.print(f"{1 - in_field.sum() / total:.0%} of the activity is beyond the detector's rows.")
-        if not np.isclose(per_voxel, 1, rtol=1e-3):
-            console.print(
-                f"The image has {per_voxel:.4g} voxels to a detector-sized one. Each counts in full."
-            )
-        write_projections(folder / out.name, Scan(counts, geometry))
+            if isinstance(geometry, PetGeometry):
+                projector = pet_projector(geometry, mu=mu, blur=pet_blur(blur), grid=activity.grid)
+                counts = projector.forward(jax.numpy.asarray(activity.values))
+            else:
+                counts = _spect_counts(activity, geometry, mu, blur)
+        write_projections(folder / out.name, Scan((counts if norm is None else counts * norm) + extra, geometry))
     print(f"Wrote {out}")
+
+
+def _spect_counts(activity: Image, geometry: SpectGeometry, mu: Image | None, blur: Collimator) -> jax.Array:
+    projector = spect_projector(geometry, mu=mu, collimator=blur, width=width_to_hold(geometry, activity))
+    per_voxel = (projector.grid.voxel_size / activity.grid.voxel_size) ** activity.grid.ndim
+    in_field = per_voxel * resample(activity, projector.grid)
+    if in_field.sum() < 0.99 * (total := activity.values.sum()):
+        console.print(f"{1 - in_field.sum() / total:.0%} of the activity is beyond the detector's rows.")
+    if not np.isclose(per_voxel, 1, rtol=1e-3):
+        console.print(f"The image has {per_voxel:.4g} voxels to a detector-sized one. Each counts in full.")
+    return projector.forward(in_field)

@@ -1,166 +1,165 @@
 """`margpl reconstruct`"""
 
-import enum
+import dataclasses
 from pathlib import Path
 from typing import Annotated
 
 import numpy as np
 import typer
 
+from margpl.boundary.level_set import Boundary
 from margpl.cli import options
-from margpl.cli.results import RESULT_FILES, anatomy_check, region_centres, status, summary, write_results
+from margpl.cli.physics import Corrections, Physics
+from margpl.cli.placement import Placement
+from margpl.cli.provenance import anonymous
+from margpl.cli.regions import Regions
+from margpl.cli.results import RESULT_FILES, write_results
 from margpl.cli.runtime import console, stage
+from margpl.cli.solving import Solving
+from margpl.cli.units import Units
 from margpl.errors import InputError
 from margpl.geometry.grid import Grid
 from margpl.geometry.image import Image
+from margpl.geometry.placement import transformed
+from margpl.io.calibration import Calibration
+from margpl.io.formats import format_of
 from margpl.io.images import read_image
 from margpl.io.outputs import staged
-from margpl.io.projections import read_projections
-from margpl.methods.problem import Options, Problem
-from margpl.methods.table import METHODS, default_method, estimate, method_named
-from margpl.mri.posterior import LARGEST_RADIUS
-from margpl.penalties.schemes import SCHEMES
-from margpl.plots.images import planes_figure
-from margpl.plots.style import save_figure
-from margpl.projectors.spect import spect_projector, width_to_hold
-from margpl.projectors.spect_geometry import SpectGeometry
-from margpl.solvers.result import Reconstruction
-
-SchemeName = enum.StrEnum("SchemeName", {name: name for name in SCHEMES})  # type: ignore[misc]
-TISSUE_PER_CM = 0.05
+from margpl.io.scan import Scan
+from margpl.io.scan_model import scan_projector
+from margpl.io.transforms import write_transform
+from margpl.io.weights import write_weights
+from margpl.methods.problem import Problem
+from margpl.methods.table import estimate
+from margpl.penalties.averages import average_weights
+from margpl.penalties.schemes import BINARY
+from margpl.projectors.pet_geometry import PetGeometry
+from margpl.reports.study import History, Study
+from margpl.reports.tables import summary
 
 
+@options.with_groups
 def reconstruct(
-    context: typer.Context,
-    projections: Annotated[Path, typer.Argument(help="SPECT projections, as an Interfile header.")],
-    psf: options.Psf,
+    projections: Annotated[
+        Path, typer.Argument(help="SPECT projections (DICOM NM or Interfile), or a PET sinogram (Interfile).")
+    ],
     out: options.Out,
-    mu: options.Mu = None,
-    no_attenuation: options.NoAttenuation = False,
-    additive: options.Additive = None,
-    anatomy: Annotated[Path | None, typer.Option(metavar="FILE", help="The MRI, registered to --mu.")] = None,
-    seed: options.Seeds = None,
-    seed_voxel: options.SeedVoxels = None,
+    physics: Physics,
+    corrections: Corrections,
+    placement: Placement,
+    regions: Regions,
+    solving: Solving,
+    units: Units,
     registration_sd: options.RegistrationSd = 2.0,
-    knots: options.Knots = None,
-    estimator: options.EstimatorName = options.Estimator("spline"),
-    largest_radius: options.LargestRadius = LARGEST_RADIUS,
-    method: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAME",
-            help=f"One of {', '.join(METHODS)}. "
-            f"Default: {default_method(True)} with a region, else {default_method(False)}.",
-        ),
-    ] = None,
-    beta: Annotated[float | None, typer.Option(help="The relative β. Default: chosen from the data.")] = None,
-    resolution: Annotated[
-        float | None, typer.Option(metavar="MM", help="Choose β for this full width at half maximum.")
-    ] = None,
-    weights: Annotated[
-        SchemeName | None, typer.Option(help="The weight scheme. Default: binary; for taylor, smooth.")
-    ] = None,
-    diagonals: Annotated[
-        bool, typer.Option("--diagonals", help="Use 8 or 26 neighbours, not 4 or 6.")
+    export_weights: Annotated[
+        bool, typer.Option("--export-weights", help="Also write the averaged weights, for other software.")
     ] = False,
-    iterations: Annotated[
-        int | None,
-        typer.Option(min=1, help="For osem and kernel, how many (default 4). Otherwise, the most."),
-    ] = None,
-    subsets: Annotated[
-        int | None, typer.Option(min=1, help="Default: 10 for osem and kernel, else views / 4.")
-    ] = None,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Reconstruct the activity and, given an anatomy and a seed, measure a region's uptake."""
-    method = method or default_method(anatomy is not None)
-    chosen = method_named(method)
-    if anatomy is None and (seed or seed_voxel or chosen.needs):
-        needy = "A seed" if seed or seed_voxel else f"The method '{method}'"
-        raise InputError(f"{needy} needs --anatomy FILE.")
-    if not chosen.has_beta and (beta, resolution) != (None, None):
-        raise InputError(f"The method '{method}' has no β. Set its --iterations and --subsets instead.")
-
+    """Reconstruct the activity and, given regions, measure their uptake."""
+    method = solving.name(placement.anatomy is not None, bool(regions))
+    if export_weights and not regions:
+        raise InputError("--export-weights needs a region.")
     with staged(out, RESULT_FILES, overwrite) as folder:
-        collimator, attenuation = options.parse_collimator(psf), options.read_mu(mu, no_attenuation)
-        scan = read_projections(projections)
-        extra = options.read_additive(additive, scan)
-        mri = None if anatomy is None else read_image(anatomy)
-        geometry, width, notes = _place(scan.geometry, attenuation, mri)
+        scan = units.timed(corrections.read(projections, physics))
+        mu, blur, (calibration, decay) = physics.attenuation(scan), physics.blur(scan), units.calibrate(scan)
+        additive = physics.extra_counts(scan) + (0.0 if scan.scatter is None else scan.scatter)
+        mri = None if placement.anatomy is None else read_image(placement.anatomy)
+        matrix_for = placement.matrices(scan, physics.ct or physics.mu, mri, regions.mask or ())
+        placed = mri and transformed(mri, matrix_for(None))
+        scan, position = _positioned(scan, mu, placed)
+        notes = [*scan.notes, *position, *decay]
         for note in notes:
             console.print(note)
-        boundary = None
-        if mri is not None:
-            has_region = seed or seed_voxel or chosen.needs != "anatomy"
-            seeds = options.seed_points(mri, seed, seed_voxel) if has_region else []
-            _require_overlap(mri.grid, seeds, geometry.grid(width))
-        if mri is not None and seeds:
-            boundary = options.fitted_boundary(mri, seeds, registration_sd, knots, estimator, largest_radius)
 
         with stage("Building the system model"):
-            projector = spect_projector(geometry, mu=attenuation, collimator=collimator, width=width)
-            problem, grid = Problem.of(scan.counts, projector, extra), projector.grid
-        with stage(f"Reconstructing by {method}") as report:
+            norm = physics.efficiencies(scan)
+            projector = scan_projector(scan, mu=mu, blur=blur, norm=norm, width=solving.width, voxel=solving.voxel)
+            _require_in_field(projector.grid, placed)
+            problem, grid = Problem.of(scan.counts, projector, additive), projector.grid
+        marked = regions.find(mri, registration_sd, matrix_for) if regions else None
+        boundary = None if marked is None else marked.boundary
+        with stage(f"Reconstructing by {method}") as show:
+            history = History(show)
+            settings = solving.options(history)
+            found = estimate(problem, boundary, method, solving.beta, settings, anatomy=placed)
 
-            def progress(result: Reconstruction) -> None:
-                error = f", estimated error {result.error:.2%}" if np.isfinite(result.error) else ""
-                report(f"{result.passes:g} passes{error}")
-
-            scheme = None if weights is None else SCHEMES[weights]
-            settings = Options(scheme, diagonals, iterations, subsets, resolution, progress)
-            found = estimate(problem, boundary, method, beta, settings, anatomy=mri)
-
-        boundary, notes = found.boundary or boundary, notes + anatomy_check(found)
-        write_results(folder, method, found, grid, {"inputs": context.params, "notes": notes})
-        image = Image(found.reconstruction.image, grid)
-        centres = (
-            {"centre of activity": _centre_of_activity(image)}
-            if boundary is None
-            else region_centres(boundary)
+        given = [vars(group) for group in (physics, corrections, placement, regions, solving, units)]
+        inputs = {"projections": projections, "registration_sd": registration_sd}
+        study = Study(
+            method=method,
+            estimate=found if calibration is None else found.scaled(calibration.bq_per_ml(grid), calibration.relative_sd),
+            grid=grid,
+            units="Bq/mL" if calibration else "counts per voxel length" if _is_pet(scan) else "counts per view",
+            measured=scan.counts,
+            predicted=projector.forward(found.reconstruction.image) + problem.additive,
+            history=history.steps,
+            boundary=found.boundary or boundary,
+            anatomy=placed,
+            names=marked.names if marked else (),
+            public_names=marked.public_names if marked else (),
+            notes=notes,
+            inputs=anonymous(inputs | {name: value for group in given for name, value in group.items()}),
         )
-        figure = planes_figure(
-            image, boundary, centres, status(method, found), "activity (counts per view)", "magma"
-        )
-        save_figure(figure, folder / "activity", vector=False)
+        with stage("Writing the results"):
+            write_results(folder, study)
+            _write_dicom(folder / "activity-dicom", study, scan, physics, calibration)
+            if placement.register:
+                write_transform(folder / "anatomy.tfm", matrix_for(None))
+            if export_weights and isinstance(boundary, Boundary):
+                weights = average_weights(boundary, grid, settings.scheme or BINARY, diagonals=settings.diagonals)
+                write_weights(folder / "weights.nii.gz", weights, grid)
+    print(summary(study))
+    print(f"Wrote {out}: see report.html")
 
-    print(summary(method, found))
-    print(f"Wrote {out}")
+
+def _is_pet(scan: Scan) -> bool:
+    return isinstance(scan.geometry, PetGeometry)
 
 
-def _place(
-    geometry: SpectGeometry, mu: Image | None, mri: Image | None
-) -> tuple[SpectGeometry, int, list[str]]:
-    """Where the field of view lies, how many voxels across hold the body, and what the user should know."""
-    for name, image in [("attenuation map", mu), ("anatomy", mri)]:
-        if image is not None and image.grid.ndim != geometry.grid().ndim:
-            raise InputError(
-                f"The {name} is {image.grid.ndim}D, but the projections have {geometry.rows} row(s)."
+def _positioned(scan: Scan, mu: Image | None, mri: Image | None) -> tuple[Scan, list[str]]:
+    """The scan with its field of view in place, and what the user should know of that."""
+    known, geometry, notes = mu or mri, scan.geometry, []
+    if geometry.centre is None:
+        name = "attenuation map" if mu else "anatomy" if mri else "origin"
+        notes.append(f"The projections have no position, so their field of view is centred on the {name}.")
+    geometry = geometry if known is None else geometry.placed_on(known.grid)
+    if mu is not None and mu.grid.ndim == (field := geometry.grid()).ndim == 3:
+        ends = np.clip(field.to_indices(mu.grid.corners())[:, 2], -0.5, field.shape[2] - 0.5)
+        if 0 < np.ptp(ends) < field.shape[2] - 1:
+            covered, needed = np.array([np.ptp(ends), field.shape[2]]) * field.spacing[2]
+            notes.append(
+                f"The attenuation map covers {covered:.0f} of the scan's {needed:.0f} mm. The rest is taken for air."
             )
-    note = "The projections have no position, so their field of view is centred on the {}."
-    if mu is None:
-        placed = geometry if mri is None else geometry.centred_on(mri.grid)
-        return placed, geometry.bins, [note.format("origin" if mri is None else "anatomy")]
-    geometry, notes = geometry.centred_on(mu.grid), [note.format("attenuation map")]
-    covered, needed = np.ptp(mu.grid.corners()[:, -1]), geometry.rows * geometry.row_size
-    if mu.grid.ndim == 3 and covered < needed - geometry.row_size:
-        notes.append(
-            f"The attenuation map covers {covered:g} of the scan's {needed:g} mm. The rest is taken for air."
-        )
-    return geometry, width_to_hold(geometry, Image(mu.values > TISSUE_PER_CM, mu.grid)), notes
+    return dataclasses.replace(scan, geometry=geometry), notes
 
 
-def _require_overlap(anatomy: Grid, seeds: list[np.ndarray], field: Grid) -> None:
-    if not anatomy.overlaps(field) or any(
-        anatomy.contains(seed) and not field.contains(seed) for seed in seeds
-    ):
+def _require_in_field(field: Grid, anatomy: Image | None) -> None:
+    if anatomy is not None and anatomy.grid.ndim != field.ndim:
+        raise InputError(f"The anatomy is {anatomy.grid.ndim}D, but the scan is {field.ndim}D.")
+    if anatomy is not None and not anatomy.grid.overlaps(field):
         raise InputError(
-            "The anatomy and the scan's field of view do not overlap, or not at the seed. "
-            "The anatomy must be registered to the attenuation map."
+            "The anatomy and the scan's field of view do not overlap. "
+            "Place the anatomy with --transform FILE or --register."
         )
 
 
-def _centre_of_activity(image: Image) -> np.ndarray:
-    weights = np.asarray(image.values, float) ** 4  # So that the planes pass through what is hot.
-    return image.grid.to_world(
-        np.round([np.average(index, weights=weights) for index in np.indices(weights.shape)])
+def _write_dicom(folder: Path, study: Study, scan: Scan, physics: Physics, calibration: Calibration | None) -> None:
+    """If the projections or else the CT are DICOM, a series in their study and frame."""
+    ct = physics.ct or physics.mu
+    if scan.header is None and not (ct and format_of(ct) == "dicom"):
+        return
+    from margpl.io.dicom_files import find_series  # pydicom is slow to import.
+    from margpl.io.dicom_output import write_dicom
+
+    made = {"ATTN": ct, "SCAT": scan.scatter is not None or physics.additive, "NORM": physics.norm}
+    write_dicom(
+        folder,
+        study.image,
+        find_series(ct)[0] if scan.header is None and ct else scan.header,
+        "CNTS" if calibration is None else "BQML",
+        calibration.reference if calibration and calibration.half_life else None,
+        f"margpl {study.method}",
+        half_life=scan.half_life,
+        corrections=[name for name, is_made in made.items() if is_made],
     )

@@ -1,146 +1,41 @@
-"""The files and the summary of a reconstruction."""
+"""The files of a reconstruction."""
 
-import itertools
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import jax
-import numpy as np
+from matplotlib.figure import Figure
 
-from margpl.boundary.level_set import Boundary
-from margpl.geometry.grid import Grid
-from margpl.geometry.image import Image
-from margpl.intervals import SOURCES, Interval
 from margpl.io.images import write_image
 from margpl.io.outputs import versions, write_csv, write_json
-from margpl.methods.problem import Estimate
+from margpl.plots.style import save_figure
+from margpl.reports.html import activity_figure, report_page
+from margpl.reports.study import Study
+from margpl.reports.tables import anatomy_check, ratio_rows, uptake_rows
 
-FORMAT_VERSION = 1
-RESULT_FILES = ("activity.nii.gz", "activity.png", "uptake.csv", "ratios.csv", "run.json")
-LIMITS = ("mean_low", "mean_high", "total_low", "total_high")
-LEAST_SHARE_IN_FIELD = 0.9
-INTERVALS = (
-    "95% limits: mean {mean_low:.4g} to {mean_high:.4g}, total {total_low:.4g} to {total_high:.4g}. "
-    "Variance: counting {share_counting:.0%}, boundary {share_boundary:.0%}, "
-    "registration {share_registration:.0%}, smoothing {share_smoothing:.0%}."
+FORMAT_VERSION = 2  # In version 1, the inputs were paths and there were no units.
+RESULT_FILES = (
+    *("activity.nii.gz", "activity-dicom", "activity.png", "weights.nii.gz", "anatomy.tfm"),
+    *("uptake.csv", "ratios.csv", "report.html", "run.json"),
 )
 
 
-def _shares(interval: Interval) -> dict[str, Any]:
-    return {
-        f"share_{source}": share for source, share in zip(SOURCES, np.asarray(interval.shares), strict=True)
-    }
-
-
-def _in_ras(shift: jax.Array) -> str:
-    return "(" + ", ".join(f"{mm:+.1f}" for mm in shift) + ") mm in RAS"
-
-
-def _why_no_interval(estimate: Estimate, region: int) -> str | None:
-    assert estimate.uptake is not None
-    seen = estimate.uptake.share_in_field[region]
-    if seen < LEAST_SHARE_IN_FIELD:
-        return f"No interval: the scan sees only {seen:.0%} of the region. The rest is taken to be like it."
-    if estimate.uncertainty is None:
-        return "No interval: this method cannot tell its bias from blur and boundary error. Use 'refined'."
-    if np.any(missed := estimate.diagnostics["missed_shifts_mm"][region]):
-        return (
-            "No interval: THE REGION SEEMS TO MISS ITS ACTIVITY. Its shape stands out far more if moved by "
-            f"{_in_ras(missed)}. Correct the registration, and run again."
-        )
-    return None if estimate.reconstruction.converged else "No interval: the solver did not converge."
-
-
-def uptake_rows(estimate: Estimate) -> list[dict[str, Any]]:
-    rows = []
-    for region, (volume, mean, total, plain, _) in enumerate(
-        zip(*jax.device_get(estimate.uptake or ()), strict=True)
-    ):
-        row = {"region": region + 1, "volume_ml": volume, "mean": mean, "total": total} | dict.fromkeys(
-            LIMITS
-        )
-        row |= {"plain_mean": plain}
-        if (reason := _why_no_interval(estimate, region)) or estimate.uncertainty is None:
-            rows.append(row | {"note": reason})
-            continue
-        of_mean, of_total = estimate.uncertainty.mean(region), estimate.uncertainty.total(region)
-        limits = dict(zip(LIMITS, (of_mean.low, of_mean.high, of_total.low, of_total.high), strict=True))
-        rows.append(row | limits | _shares(of_mean))
-    return rows
-
-
-def ratio_rows(estimate: Estimate) -> list[dict[str, Any]]:
-    """Each region's mean over its own background's, and over each other region's, where that is not zero."""
-    if estimate.uncertainty is None or estimate.uptake is None:
-        return []
-    regions, rows = [r for r in range(len(estimate.uptake.mean)) if not _why_no_interval(estimate, r)], []
-    for region, other in itertools.product(regions, [None, *regions]):
-        ratio = estimate.uncertainty.ratio(region, other)
-        if other != region and 0 <= ratio.value < np.inf:
-            names = {"region": region + 1, "reference": "background" if other is None else other + 1}
-            rows.append(
-                names
-                | {"ratio": ratio.value, "ratio_low": ratio.low, "ratio_high": ratio.high}
-                | _shares(ratio)
-            )
-    return rows
-
-
-def anatomy_check(estimate: Estimate) -> list[str]:
-    """What the scan says of the anatomy's position, if the method asked."""
-    if estimate.uncertainty is None or estimate.uptake is None or not estimate.reconstruction.converged:
-        return []
-    if np.any(estimate.diagnostics["missed_shifts_mm"]):
-        return ["THE ANATOMY AND THE SCAN DISAGREE: see the regions' notes."]
-    steps = [estimate.uncertainty.ratio(region) for region in range(len(estimate.uptake.mean))]
-    if all(step.low < 1 < step.high for step in steps):
-        return ["The scan shows no clear step at the boundary, so it cannot check the anatomy's position."]
-    shift = _in_ras(estimate.diagnostics["anatomy_shift_mm"])
-    if not estimate.diagnostics["anatomy_disagrees"]:
-        return [f"The scan moves the anatomy by {shift}, which its stated error allows."]
-    return [
-        f"THE ANATOMY AND THE SCAN DISAGREE: the scan moves it by {shift}, more than its stated "
-        "error allows. The estimate takes the position from the scan. Check the registration and the region."
-    ]
-
-
-def summary(method: str, estimate: Estimate) -> str:
-    lines = [status(method, estimate), *anatomy_check(estimate)]
-    for row in uptake_rows(estimate):
-        lines.append(
-            "region {region}: {volume_ml:.4g} mL, mean {mean:.4g}, total {total:.4g}".format_map(row)
-        )
-        lines.append("  " + (row.get("note") or INTERVALS.format_map(row)))
-    return "\n".join(lines)
-
-
-def region_centres(boundary: Boundary) -> dict[str, np.ndarray]:
-    return {f"region {number}": np.asarray(spline.centre) for number, spline in enumerate(boundary.shapes, 1)}
-
-
-def write_results(
-    folder: Path, method: str, estimate: Estimate, grid: Grid, record: Mapping[str, Any]
-) -> None:
-    result = estimate.reconstruction
-    write_image(folder / "activity.nii.gz", Image(result.image, grid))
-    for name, rows in [("uptake.csv", uptake_rows(estimate)), ("ratios.csv", ratio_rows(estimate))]:
-        if rows:
-            write_csv(folder / name, rows)
+def write_results(folder: Path, study: Study, figure: Figure | None = None, **more: Any) -> None:
+    """`figure` takes the place of the activity's three planes, and `more` goes into run.json."""
+    estimate, result = study.estimate, study.estimate.reconstruction
+    write_image(folder / "activity.nii.gz", study.image)
+    for name, rows in [("uptake.csv", uptake_rows), ("ratios.csv", ratio_rows)]:
+        if table := rows(estimate, study.names):
+            write_csv(folder / name, table)
+    save_figure(figure or activity_figure(study), folder / "activity", vector=False)
+    (folder / "report.html").write_text(report_page(study, (folder / "activity.png").read_bytes()), "utf-8")
     run = {
         "format_version": FORMAT_VERSION,
-        "method": method,
+        "method": study.method,
         "beta": estimate.beta,
         "converged": result.converged,
         "passes": result.passes,
         "estimated_error": result.error,
+        "units": study.units,
     }
-    write_json(folder / "run.json", run | estimate.diagnostics | dict(record) | {"versions": versions()})
-
-
-def status(method: str, estimate: Estimate) -> str:
-    result = estimate.reconstruction
-    if estimate.beta is None:
-        return f"{method}, stopped after {float(result.passes):g} passes"
-    outcome = "converged in" if result.converged else "NOT CONVERGED after"
-    return f"{method}, relative β {float(estimate.beta):.3g}, {outcome} {float(result.passes):g} passes"
+    record = {"inputs": study.inputs, "notes": [*study.notes, *anatomy_check(estimate)], "versions": versions()}
+    write_json(folder / "run.json", run | estimate.diagnostics | more | record)

@@ -32,7 +32,8 @@ def staged(folder: Path, names: Sequence[str], overwrite: bool) -> Iterator[Path
         with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=folder) as scratch:
             yield Path(scratch)
             for name in reversed(earlier):
-                (folder / name).unlink(missing_ok=True)
+                if (folder / name).exists():
+                    (folder / name).replace(Path(scratch, f"earlier-{name}"))
             for name in names:
                 if Path(scratch, name).exists():
                     Path(scratch, name).replace(folder / name)

@@ -1,18 +1,32 @@
-"""Reading projections, in the format that the file's content shows."""
+"""Reading and writing SPECT projections and PET sinograms, in the format that their content shows."""
 
 import math
 from pathlib import Path
 
+import jax.numpy as jnp
+
 from margpl.errors import InputError
-from margpl.io.interfile import read_interfile_projections
-from margpl.io.scan import Scan
+from margpl.io import sinograms
+from margpl.io.formats import is_dicom
+from margpl.io.interfile import read_interfile_projections, write_interfile_projections
+from margpl.io.interfile_header import Header, read_header
+from margpl.io.precorrected import clip_negligible, shifted_poisson
+from margpl.io.scan import Geometry, Scan
 from margpl.io.windows import SCATTER_METHODS, Selection
+from margpl.projectors.pet_geometry import PetGeometry
+
+ANNIHILATION_KEV = 511.0
 
 
 def read_projections(
-    path: str | Path, *, window: int | None = None, scatter: str = "auto", dew_weight: float | None = None
+    path: str | Path,
+    *,
+    window: int | None = None,
+    scatter: str = "auto",
+    dew_weight: float | None = None,
+    subtracted_randoms: str | Path | None = None,
 ) -> Scan:
-    """Read SPECT projections, with the heads merged into one orbit.
+    """Read SPECT projections, with the heads merged into one orbit, or a PET sinogram.
 
     Args:
         path: An Interfile header, a DICOM NM file, or a folder with one DICOM file of projections in it.
@@ -21,27 +35,65 @@ def read_projections(
             the best that the file's windows allow.
         dew_weight: Estimate scatter as this multiple of the lower window's counts. Default: half the
             photopeak's width over the lower window's.
+        subtracted_randoms: For a precorrected sinogram, the sinogram that was subtracted from it.
     """
     path, selection = Path(path), Selection(window, scatter, dew_weight)
     if scatter not in SCATTER_METHODS:
         raise InputError(f"The scatter method must be one of {', '.join(SCATTER_METHODS)}, not '{scatter}'.")
     if dew_weight is not None and not (0 < dew_weight < math.inf and scatter in ("auto", "dew")):
         raise InputError("The dual-window weight must be positive, and goes with the scatter method 'dew'.")
-    if path.is_file() and not _is_dicom(path):
-        return read_interfile_projections(path, selection)
     if not path.exists():
         raise InputError(f"{path}: there is no such file.")
+    if header := _sinogram_header(path):
+        if window or dew_weight or scatter not in ("auto", "none"):
+            raise InputError(f"{path}: a PET sinogram has no energy windows. Give its scatter as --additive.")
+        return _pet_scan(header, subtracted_randoms)
+    if subtracted_randoms is not None:
+        raise InputError(f"{path}: only a PET sinogram has randoms, and these are SPECT projections.")
+    if path.is_file() and not is_dicom(path):
+        return read_interfile_projections(path, selection)
     from margpl.io.dicom_nm import only_tomo_file, read_nm_projections  # pydicom is slow to import.
 
     if path.is_dir():
-        path = only_tomo_file(path, [file for file in sorted(path.rglob("*")) if _is_dicom(file)])
+        path = only_tomo_file(path, list(filter(is_dicom, sorted(path.rglob("*")))))
     return read_nm_projections(path, selection)
 
 
-def _is_dicom(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        start = file.read(132)
-    # Without the preamble, a file begins with a tag of group 2 or 8.
-    return start[128:] == b"DICM" or start[:2] in (b"\x02\x00", b"\x08\x00")
+def _sinogram_header(path: Path) -> Header | None:
+    header = read_header(path) if path.is_file() and not is_dicom(path) else None
+    return header if header and sinograms.is_sinogram(header) else None
+
+
+def _pet_scan(header: Header, subtracted_randoms: str | Path | None) -> Scan:
+    stored, geometry = sinograms.read_sinogram(header)
+    randoms = None if subtracted_randoms is None else read_alike(subtracted_randoms, geometry)
+    try:
+        if randoms is not None:
+            counts, shift = shifted_poisson(stored, randoms)
+            return Scan(jnp.asarray(counts, float), geometry, jnp.asarray(shift, float), ANNIHILATION_KEV)
+        counts, added = clip_negligible(stored)
+    except InputError as error:
+        raise header.error(str(error)) from error
+    notes = [f"Negative values were set to zero, which adds {added:.2%} to the counts."] * (added > 0)
+    return Scan(jnp.asarray(counts, float), geometry, None, ANNIHILATION_KEV, notes=tuple(notes))
+
+
+def read_alike(path: str | Path, geometry: Geometry) -> jnp.ndarray:
+    """Values for each bin of a scan, such as its scatter, from a file that must have the same layout."""
+    other = read_projections(path, scatter="none")
+    if other.geometry.data_shape != geometry.data_shape or type(other.geometry) is not type(geometry):
+        raise InputError(f"{path}: it has shape {other.counts.shape}, and the scan {geometry.data_shape}.")
+    turns = jnp.exp(1j * (jnp.asarray(other.geometry.angles) - jnp.asarray(geometry.angles)))
+    if jnp.abs(turns - 1).max() > 0.01:
+        raise InputError(f"{path}: its views are at other angles than the scan's.")
+    if getattr(other.geometry, "segments", ()) != getattr(geometry, "segments", ()):
+        raise InputError(f"{path}: its segments are not the scan's, or not in the same order.")
+    return other.counts
+
+
+def write_projections(path: str | Path, scan: Scan) -> None:
+    """Write an Interfile header, and beside it a data file ending in `.s`. Times and windows are left out."""
+    if isinstance(scan.geometry, PetGeometry):
+        sinograms.write_sinogram(path, scan.counts, scan.geometry)
+    else:
+        write_interfile_projections(path, scan.counts, scan.geometry)

@@ -1,4 +1,4 @@
-"""A SPECT scan, whatever file it came from."""
+"""A scan, whatever file it came from."""
 
 import dataclasses
 from datetime import datetime
@@ -7,10 +7,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from margpl.projectors.pet_geometry import PetGeometry
 from margpl.projectors.spect_geometry import SpectGeometry
 
 if TYPE_CHECKING:
     from pydicom import Dataset
+
+Geometry = SpectGeometry | PetGeometry
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -18,7 +21,7 @@ class Scan:
     """Projections [view, bin, row], or [view, bin] in 2D, and how they were taken. None means unknown.
 
     Attributes:
-        scatter: The expected scattered counts, which are the model's additive term.
+        scatter: The expected counts from scatter, or from the shift of precorrected data: the model's additive term.
         energy_kev: The energy of the photons in the photopeak.
         seconds: How long each view, or every view, was counted.
         stops: Each view's place in time, from 0. Heads that count together share one. None: as stored.
@@ -30,7 +33,7 @@ class Scan:
     """
 
     counts: Float[Array, "view *bins"]
-    geometry: SpectGeometry
+    geometry: Geometry
     scatter: Float[Array, "view *bins"] | None = None
     energy_kev: float | None = None
     seconds: Float[np.ndarray, " view"] | float | None = None

@@ -90,3 +90,14 @@ class Estimate(NamedTuple):
     uptake: Uptake | None = None
     uncertainty: Uncertainty | None = None
     boundary: Boundary | None = None
+
+    def scaled(self, factor: float, relative_sd: float = 0.0) -> "Estimate":
+        """In other units, such as Bq/mL, by a factor that has this standard uncertainty."""
+        uptake = self.uptake and self.uptake._replace(
+            **{name: factor * getattr(self.uptake, name) for name in ("mean", "total", "plain_mean")}
+        )
+        return self._replace(
+            reconstruction=self.reconstruction._replace(image=factor * self.reconstruction.image),
+            uptake=uptake,
+            uncertainty=self.uncertainty and self.uncertainty.scaled(factor, relative_sd),
+        )

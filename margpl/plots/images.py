@@ -1,6 +1,7 @@
 """Slices of images, in world coordinates, with boundaries on them."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 
 import jax
 import numpy as np
@@ -11,12 +12,13 @@ from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from margpl.boundary.level_set import Boundary
+from margpl.boundary.window import bounds
 from margpl.geometry.image import Image
 from margpl.plots.style import OUTLINE_COLOUR, new_figure
 
 PLANES = {"axial": (0, 1), "coronal": (0, 2), "sagittal": (1, 2)}
 AXIS_LABELS = ("x, to the right (mm)", "y, to the front (mm)", "z, to the head (mm)")
-OUTLINE_SAMPLES = 128
+OUTLINE_SAMPLES = 160
 
 
 def _plane_points(xs: np.ndarray, ys: np.ndarray, through: np.ndarray, plane: str) -> np.ndarray:
@@ -54,15 +56,23 @@ def _distance_and_sd(boundary: Boundary, points: np.ndarray) -> tuple[jax.Array,
 
 def show_outline(axes: Axes, boundary: Boundary, through: ArrayLike, plane: str = "axial") -> None:
     """Draw where each region's boundary cuts the plane and, dotted, its 95% band."""
-    for region, shape in enumerate(boundary.shapes):
-        centre, reach = np.asarray(shape.centre), 3 * float(shape.mean_radius)
-        xs, ys = (centre[axis] + np.linspace(-reach, reach, OUTLINE_SAMPLES) for axis in PLANES[plane])
-        points = _plane_points(xs, ys, np.asarray(through, float)[: boundary.ndim], plane)
-        distance, sd = (np.asarray(values)[region] for values in _distance_and_sd(boundary, points))
+    low, high = bounds(boundary)
+    xs, ys = (np.linspace(low[axis], high[axis], OUTLINE_SAMPLES) for axis in PLANES[plane])
+    points = _plane_points(xs, ys, np.asarray(through, float)[: boundary.ndim], plane)
+    for distance, sd in zip(*jax.device_get(_distance_and_sd(boundary, points)), strict=True):
         for sds, style in [(0, "solid"), (-1.96, "dotted"), (1.96, "dotted")]:
             level = distance + sds * sd
             if level.min() < 0 < level.max():
                 axes.contour(xs, ys, level, [0], colors=OUTLINE_COLOUR, linewidths=0.8, linestyles=style)
+
+
+def region_centres(boundary: Boundary, names: Sequence[str]) -> dict[str, np.ndarray]:
+    """Titles for planes through each region. A name keeps only what the font can draw, and no maths."""
+    titles = (re.sub(r"[^ -#%-\u024f]", "?", name)[:24] for name in names)
+    return {
+        f"region {number}" + (f" ({title})" if title != str(number) else ""): np.asarray(shape.centre)
+        for number, (title, shape) in enumerate(zip(titles, boundary.shapes, strict=True), 1)
+    }
 
 
 def planes_figure(

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import margpl as mp
-from margpl.cli.results import uptake_rows
+from margpl.reports.tables import uptake_rows
 from tests.support import ellipsoid, sphere
 
 GEOMETRY = mp.SpectGeometry.circular(40, 48, 1, 4.0, 120.0)
@@ -148,5 +148,5 @@ def test_a_region_that_misses_its_activity_gets_no_interval():
     found = mp.estimate(measured(activity), mp.Boundary.exact(sphere([0, 0], 9)).with_registration_error(2.0))
     ends_at = found.diagnostics["anatomy_shift_mm"] + found.diagnostics["missed_shifts_mm"][0]
     np.testing.assert_allclose(ends_at, [0, -22], atol=3)
-    (row,) = uptake_rows(found)
+    (row,) = uptake_rows(found, ["1"])
     assert row["mean_low"] is None and "MISS ITS ACTIVITY" in row["note"]

@@ -1,0 +1,122 @@
+"""The options that mark regions, by seeds or masks."""
+
+import dataclasses
+import enum
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, NamedTuple
+
+import numpy as np
+import typer
+
+from margpl.boundary.from_masks import mask_boundary
+from margpl.boundary.level_set import Boundary
+from margpl.boundary.regions import require_apart
+from margpl.cli.options import numbers, option
+from margpl.cli.runtime import stage
+from margpl.errors import InputError
+from margpl.geometry.grid import Grid
+from margpl.geometry.image import Image
+from margpl.geometry.placement import transformed
+from margpl.io.masks import read_masks
+from margpl.mri.posterior import ESTIMATORS, LARGEST_RADIUS, fit_boundary
+from margpl.mri.snapping import snap_to_edges
+
+Estimator = enum.StrEnum("Estimator", {name: name for name in ESTIMATORS})  # type: ignore[misc]
+NONE_MARKED = "Mark a region with --seed X,Y,Z, --seed-voxel I,J,K or --mask FILE."
+
+
+class Marked(NamedTuple):
+    """The regions' boundary and names. `public_names` leave out files' names, which may be a patient's."""
+
+    boundary: Boundary
+    names: list[str]
+    public_names: list[str]
+
+
+@dataclasses.dataclass(frozen=True)
+class Regions:
+    seed: Annotated[
+        list[str] | None, option("X,Y,Z", "A point in a region, in the anatomy's mm (RAS). May repeat.")
+    ] = None
+    seed_voxel: Annotated[
+        list[str] | None, option("I,J,K", "A voxel of the anatomy in a region, from 0, in the file's order. May repeat.")
+    ] = None
+    mask: Annotated[
+        list[Path] | None, option("FILE", "A binary mask, label map, probability map or RTSTRUCT. May repeat.")
+    ] = None
+    label: Annotated[
+        list[str] | None, option("NAME", "A label or ROI of the mask to use. May repeat. Default: all.")
+    ] = None
+    mask_sd: Annotated[
+        float | None, option("MM", "The masks' RMS error. Default: a tenth of the thickness, from 0.5 to 2.")
+    ] = None
+    refine_mask: Annotated[
+        bool, typer.Option("--refine-mask", help="Move the masks, within their error, to the anatomy's edges.")
+    ] = False
+    knots: Annotated[
+        int | None, option("N", "A seed's spline coefficients. Default: chosen from the anatomy.", min=1, max=400)
+    ] = None
+    estimator: Annotated[Estimator, typer.Option(help="How to find a seed's boundary.")] = Estimator("spline")
+    largest_radius: Annotated[
+        float, typer.Option(metavar="MM", help="The largest mean radius that a seed's region may have.")
+    ] = LARGEST_RADIUS
+
+    def __post_init__(self) -> None:
+        if self.label and len(self.mask or ()) != 1:
+            raise InputError("--label picks regions from one --mask.")
+        if not self.mask and (self.refine_mask or self.mask_sd is not None):
+            raise InputError("--mask-sd and --refine-mask need --mask.")
+        if not self.largest_radius > 0:
+            raise InputError(f"--largest-radius must be positive, not {self.largest_radius}.")
+
+    def __bool__(self) -> bool:
+        return bool(self.seed or self.seed_voxel or self.mask)
+
+    def find(
+        self,
+        anatomy: Image | None,
+        registration_sd: float,
+        placement: Callable[[Path | None], np.ndarray] = lambda _: np.eye(4),
+    ) -> Marked:
+        """The regions of --seed, then --seed-voxel, then --mask.
+
+        `placement` gives the matrix that moves a mask's file, or for None the anatomy, to where it belongs.
+        """
+        if not 0 <= registration_sd < math.inf:
+            raise InputError(f"--registration-sd must be finite and not negative, not {registration_sd}.")
+        if anatomy is None and (self.seed or self.seed_voxel or self.refine_mask):
+            raise InputError(f"{'--refine-mask' if self.refine_mask else 'A seed'} needs --anatomy FILE.")
+        placed = anatomy and transformed(anatomy, placement(None))
+        seeds = [placed.grid.to_world(voxel) for voxel in self._seed_voxels(anatomy.grid)] if placed and anatomy else []
+        names = [str(number + 1) for number in range(len(seeds))]
+        public_names, masks, parts = names.copy(), [], []
+        for path in self.mask or ():
+            for name, mask in read_masks(path, anatomy and anatomy.grid, self.label or ()).items():
+                masks.append(transformed(mask, placement(path)))
+                own = name if name not in names else f"{name} (region {len(names) + 1})"
+                is_private = path.name.startswith(name + ".")
+                names.append(own)
+                public_names.append(f"mask {len(masks)}" if is_private else own)
+        with stage("Finding the boundary"):
+            if placed and seeds:
+                options = {"knots": self.knots, "estimator": self.estimator, "largest_radius": self.largest_radius}
+                parts.append(fit_boundary(placed, seeds, **options))
+            if masks:
+                drawn = mask_boundary(masks, self.mask_sd)
+                parts.append(snap_to_edges(drawn, placed) if placed and self.refine_mask else drawn)
+            if len({part.ndim for part in parts}) > 1:
+                raise InputError("The anatomy and the masks must both be 3D, or both be one slice.")
+            boundary = Boundary.joined(parts)
+            require_apart(boundary, names)
+        return Marked(boundary.with_registration_error(registration_sd), names, public_names)
+
+    def _seed_voxels(self, grid: Grid) -> list[np.ndarray]:
+        voxels = [grid.to_indices(numbers("--seed", text, grid.ndim, 3)[: grid.ndim]) for text in self.seed or []]
+        for text in self.seed_voxel or []:
+            voxel = numbers("--seed-voxel", text, grid.ndim, 3)
+            if not all(-0.5 <= index <= size - 0.5 for index, size in zip(voxel, (*grid.shape, 1), strict=False)):
+                raise InputError(f"The seed voxel {text} is outside the image, whose shape is {grid.shape}.")
+            voxels.append(np.array(voxel[: grid.ndim]))
+        return voxels

@@ -1,0 +1,56 @@
+"""The options that choose a method, its settings and its grid."""
+
+import dataclasses
+import enum
+from collections.abc import Callable
+from typing import Annotated
+
+import typer
+
+from margpl.cli.options import option
+from margpl.cli.regions import NONE_MARKED
+from margpl.errors import InputError
+from margpl.methods.problem import Options
+from margpl.methods.table import METHODS, default_method, method_named
+from margpl.penalties.schemes import SCHEMES
+from margpl.solvers.result import Reconstruction
+
+SchemeName = enum.StrEnum("SchemeName", {name: name for name in SCHEMES})  # type: ignore[misc]
+DEFAULTS = f"Default: {default_method(True)} with a region, else {default_method(False)}."
+
+
+@dataclasses.dataclass(frozen=True)
+class Solving:
+    method: Annotated[str | None, option("NAME", f"One of {', '.join(METHODS)}. {DEFAULTS}")] = None
+    beta: Annotated[float | None, option("B", "The relative β. Default: chosen from the data.")] = None
+    resolution: Annotated[float | None, option("MM", "Choose β for this full width at half maximum.")] = None
+    weights: Annotated[
+        SchemeName | None, option(None, "The weight scheme. Default: binary; for taylor, smooth.")
+    ] = None
+    diagonals: Annotated[bool, typer.Option("--diagonals", help="Use 8 or 26 neighbours, not 4 or 6.")] = False
+    iterations: Annotated[
+        int | None, option("N", "For osem and kernel, how many (default 4). Otherwise, the most.", min=1)
+    ] = None
+    subsets: Annotated[
+        int | None, option("N", "Default: 10 for osem and kernel, else views / 4, up to 32.", min=1)
+    ] = None
+    width: Annotated[
+        int | None, option("N", "Voxels across the image. Default: as many as hold the body.", min=4, max=1024)
+    ] = None
+    voxel: Annotated[float | None, option("MM", "For PET, the voxels' width. Default: a bin's.", min=0.1)] = None
+
+    def name(self, has_anatomy: bool, has_regions: bool) -> str:
+        """The method, which must have what it needs."""
+        name = self.method or default_method(has_regions)
+        method = method_named(name)
+        if method.needs == "anatomy" and not has_anatomy:
+            raise InputError(f"The method '{name}' needs --anatomy FILE.")
+        if not has_regions and (method.needs == "boundary" or (has_anatomy and not self.method)):
+            raise InputError(NONE_MARKED)
+        if not method.has_beta and (self.beta, self.resolution) != (None, None):
+            raise InputError(f"The method '{name}' has no β. Set its --iterations and --subsets instead.")
+        return name
+
+    def options(self, progress: Callable[[Reconstruction], object]) -> Options:
+        scheme = None if self.weights is None else SCHEMES[self.weights]
+        return Options(scheme, self.diagonals, self.iterations, self.subsets, self.resolution, progress)

@@ -1,0 +1,44 @@
+"""How a solver settled, and how well its image fits the counts."""
+
+import numpy as np
+from jaxtyping import Float
+from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
+
+from margpl.plots.style import new_figure
+
+
+def convergence_figure(
+    passes: Float[np.ndarray, " step"], changes: Float[np.ndarray, " step"], errors: Float[np.ndarray, " step"]
+) -> Figure:
+    figure = new_figure(1, 1, (7.0, 3.2))
+    (axes,) = figure.axes
+    for values, style, label in [(changes, ".-", "change since the step before"), (errors, "s", "estimated error left")]:
+        axes.plot(passes, np.where(np.isfinite(values) & (values > 0), 100 * values, np.nan), style, label=label)
+    shown = np.array([100 * value for value in (*changes, *errors) if 0 < value < np.inf])
+    axes.set_ylim(shown.min(initial=0.1) / 2, shown.max(initial=1) * 2)
+    axes.set(xlabel="passes over the data", ylabel="% of the activity", yscale="log")
+    axes.legend(frameon=False)
+    return figure
+
+
+def projections_figure(measured: ArrayLike, predicted: ArrayLike) -> Figure:
+    """The sinograms of the row or plane with most counts, their residuals, and each view's total."""
+    measured, predicted = (np.atleast_3d(np.asarray(counts)) for counts in (measured, predicted))
+    row = measured.sum(axis=(0, 1)).argmax()
+    seen, expected = measured[..., row], predicted[..., row]
+    figure = new_figure(1, 4, (3.2, 3.3))
+    first, second, third, totals = figure.axes
+    for axes, title, values in [(first, f"measured, row {row}", seen), (second, "predicted", expected)]:
+        drawn = axes.imshow(values, "magma", aspect="auto", vmin=0, vmax=expected.max(), interpolation="nearest")
+        axes.set(title=title, xlabel="bin", ylabel="view")
+    figure.colorbar(drawn, ax=second, label="counts")
+    residuals = 2 * (np.sqrt(seen + 3 / 8) - np.sqrt(expected + 1 / 8))  # Anscombe's: they stay fair at few counts.
+    drawn = third.imshow(residuals, "RdBu_r", aspect="auto", vmin=-4, vmax=4, interpolation="nearest")
+    third.set(title="residuals", xlabel="bin", ylabel="view")
+    figure.colorbar(drawn, ax=third, label="standard deviations")
+    totals.plot(measured.sum(axis=(1, 2)), ".", color="0.3", label="measured")
+    totals.plot(predicted.sum(axis=(1, 2)), color="#D55E00", label="predicted")
+    totals.set(title="all rows", xlabel="view", ylabel="counts")
+    totals.legend(frameon=False)
+    return figure
