@@ -120,7 +120,7 @@ def pet_projector(
     """The system model of a PET scan, in 2D or 3D. It sees the voxels of its grid that lie within the ring.
 
     Args:
-        geometry: The scan. If its position is unknown, it is centred on `grid`, or failing that on `mu`.
+        geometry: The scan. If its position is unknown, it is centred on `mu`, or failing that on `grid`.
         mu: Attenuation **per cm** at 511 keV, on any grid; or None for air. It counts outside `grid` too.
         norm: Each bin's **efficiency**, which multiplies its expected counts. STIR's files hold the inverse.
         blur: The scanner's resolution, as a Gaussian's σ in mm.
@@ -133,12 +133,14 @@ def pet_projector(
     """
     if not 0 <= blur < math.inf:
         raise InputError(f"The resolution's σ must be 0 or more, not {blur}.")
-    if not geometry.centre and (known := grid or (mu and mu.grid)):
+    if not geometry.centre and (known := mu.grid if mu else grid):
         geometry = geometry.centred_on(known)
     grid = grid or geometry.grid()
     if norm is not None:
         norm = _efficiencies(norm, geometry.data_shape)
     affine, _ = _in_scanner(geometry, grid)
+    if not grid.overlaps(_bore(geometry)):
+        raise InputError("The image lies outside the scanner.")
     projector = _line_integrals(geometry, grid, blur, unit=np.abs(affine[0, :2]).max())
     if mu is None:
         through = None
@@ -190,11 +192,16 @@ def _in_scanner(geometry: PetGeometry, grid: Grid) -> tuple[Float[np.ndarray, "3
     return _scanner_frame(geometry, grid)[:, [*np.delete(range(3), z_axis), z_axis, 3]], z_axis
 
 
+def _bore(geometry: PetGeometry) -> Grid:
+    """The default grid, widened to the ring."""
+    return geometry.grid(2 * math.ceil(geometry.radius / geometry.bin_size) + 1)
+
+
 def _attenuation_grid(geometry: PetGeometry, own: Grid) -> Grid:
     """The part inside the scanner of the map's own grid or, if that is tilted or very fine, of the usual."""
     if own.ndim != len(geometry.data_shape):
         raise InputError(f"The attenuation map is {own.ndim}D, but the scan has {geometry.planes} plane(s).")
-    bore = geometry.grid(2 * math.ceil(geometry.radius / geometry.bin_size) + 1)
+    bore = _bore(geometry)
     if not own.overlaps(bore):
         raise InputError("The attenuation map lies outside the scanner.")
     usable = _axial_axis(geometry, own) is not None and own.voxel_size > bore.voxel_size / 2
