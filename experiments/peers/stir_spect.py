@@ -38,9 +38,8 @@ Radius := {np.unique(job["radii"]).item()}
 like = stir.ProjData.read_from_file(str(folder / "like.hs"))
 data = stir.ProjDataInMemory(like.get_exam_info(), like.get_proj_data_info())
 
-# STIR reads the attenuation map mirrored in x, but not the mask.
+# STIR reads the attenuation map mirrored in x.
 image_like(data, job["mu"][::-1], [voxel] * 3).write_to_file(str(folder / "mu.hv"))
-image_like(data, (job["mu"] > 0) | (job["activity"] > 0), [voxel] * 3).write_to_file(str(folder / "mask.hv"))
 # In Python, only a reconstruction's parameter file reaches the mask and the PSF's cut.
 (folder / "matrix.par").write_text(f"""OSMAPOSLParameters :=
 objective function type := PoissonLogLikelihoodWithLinearModelForMeanAndProjData
@@ -56,8 +55,7 @@ collimator slope := {slope}
 collimator sigma 0(cm) := {sigma0_mm / 10}
 attenuation type := Simple
 attenuation map := {folder / "mu.hv"}
-mask type := Explicit Mask
-mask file := {folder / "mask.hv"}
+mask type := Attenuation Map
 keep all views in cache := 1
 End Projection Matrix By Bin SPECT UB Parameters :=
 End Projector Pair Using Matrix Parameters :=
