@@ -7,12 +7,16 @@ from margpl.boundary.spline import Spline
 from margpl.errors import InputError
 from margpl.geometry.grid import Grid
 from margpl.geometry.image import Image, resample
+from margpl.geometry.placement import transformed
 from margpl.intervals import Interval, Uncertainty
 from margpl.io.boundaries import read_boundary, write_boundary
+from margpl.io.calibration import Calibration
 from margpl.io.images import read_image, write_image
-from margpl.io.interfile import write_projections
-from margpl.io.projections import read_projections
+from margpl.io.masks import read_masks
+from margpl.io.projections import read_projections, write_projections
 from margpl.io.scan import Scan
+from margpl.io.scan_model import scan_projector
+from margpl.io.transforms import read_transform
 from margpl.methods.problem import Estimate, Options, Problem
 from margpl.methods.table import estimate
 from margpl.mri.edges import edge_radii
@@ -33,8 +37,11 @@ from margpl.penalties.quadratic import Quadratic, Weights, uniform_weights
 from margpl.penalties.radial import pixel_domain_weights, radial_posterior
 from margpl.penalties.schemes import Binary, Dilated, Smooth
 from margpl.penalties.taylor import taylor_weights
+from margpl.projectors.attenuation import attenuation_from_ct
 from margpl.projectors.collimator import Collimator
 from margpl.projectors.custom import adjoint_mismatch, function_projector, matrix_projector, pair_projector
+from margpl.projectors.pet import pet_projector
+from margpl.projectors.pet_geometry import PetGeometry
 from margpl.projectors.spect import spect_projector
 from margpl.projectors.spect_geometry import SpectGeometry
 from margpl.simulation.experiment import Conditions, Variant, experiment
@@ -51,6 +58,7 @@ from margpl.uptake import regional_uptake
 __all__ = [
     "Binary",
     "Boundary",
+    "Calibration",
     "Collimator",
     "Conditions",
     "Dilated",
@@ -62,6 +70,7 @@ __all__ = [
     "Lesion",
     "MriModel",
     "Options",
+    "PetGeometry",
     "Phantom",
     "Problem",
     "Quadratic",
@@ -75,6 +84,7 @@ __all__ = [
     "Variant",
     "Weights",
     "adjoint_mismatch",
+    "attenuation_from_ct",
     "average_weights",
     "band_around",
     "cramer_rao_bound",
@@ -95,28 +105,32 @@ __all__ = [
     "observed_information",
     "osem",
     "pair_projector",
+    "pet_projector",
     "pixel_domain_weights",
     "plugin_weights",
     "principal_component_weights",
     "radial_posterior",
     "read_boundary",
     "read_image",
+    "read_masks",
     "read_projections",
     "read_sweep",
+    "read_transform",
     "reconstruct",
     "region_probability",
     "region_sizes",
     "regional_uptake",
     "resample",
+    "scan_projector",
     "snap_to_edges",
     "spect_projector",
     "spect_scene",
     "sweep",
     "taylor_weights",
+    "transformed",
     "uniform_weights",
     "warm_start",
     "write_boundary",
     "write_image",
     "write_projections",
-    "write_weights",
 ]

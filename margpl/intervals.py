@@ -7,7 +7,13 @@ from jaxtyping import Array, Float
 
 from margpl.numerics import divide, einsum
 
-SOURCES = ("counting", "boundary", "registration", "smoothing", "calibration")  # The last only once calibrated.
+SOURCES = (
+    "counting",
+    "boundary",
+    "registration",
+    "smoothing",
+    "calibration",
+)  # The last only once calibrated.
 STANDARD_DEVIATIONS = 1.96
 
 
@@ -63,7 +69,9 @@ class Uncertainty(NamedTuple):
         factors = jnp.where(is_activity, factor, 1)
         error = relative_sd * factor * self.values * is_activity
         covariances = self.covariances * jnp.outer(factors, factors)
-        return Uncertainty(factors * self.values, jnp.concatenate([covariances, jnp.outer(error, error)[None]]))
+        return Uncertainty(
+            factors * self.values, jnp.concatenate([covariances, jnp.outer(error, error)[None]])
+        )
 
     def _interval(self, value: Array, slopes: dict[int, Array]) -> Interval:
         gradient = (

@@ -51,7 +51,10 @@ def volumes_and_loadings(
 
 def require_apart(boundary: Boundary, names: Sequence[str]) -> None:
     """Regions may touch, but what lies in two of them would be counted twice."""
-    if len(names) > 1 and (shares := np.asarray(_shares_within(boundary)) * (1 - np.eye(len(names)))).max() > 0.05:
+    if (
+        len(names) > 1
+        and (shares := np.asarray(_shares_within(boundary)) * (1 - np.eye(len(names)))).max() > 0.05
+    ):
         first, second = sorted(np.unravel_index(shares.argmax(), shares.shape))
         raise InputError(
             f"The regions '{names[first]}' and '{names[second]}' overlap. "

@@ -35,7 +35,9 @@ def boundary(
             raise InputError("The regions lie outside the anatomy. Give the image that they were drawn on.")
         write_image(folder / "probability.nii.gz", probability)
         write_boundary(folder / "boundary.json", found, image.grid, public_names)
-        figure = planes_figure(image, found, region_centres(found, public_names), "The anatomy", "grey level", "gray")
+        figure = planes_figure(
+            image, found, region_centres(found, public_names), "The anatomy", "grey level", "gray"
+        )
         save_figure(figure, folder / "boundary", vector=False)
     for name, volume, sd, radial in zip(names, *region_sizes(found, image.grid), strict=True):
         print(f"region {name}: {volume:.4g} ± {sd:.2g} mL, radius ± {radial:.2g} mm (standard deviations)")

@@ -8,8 +8,8 @@ from margpl.cli.results import RESULT_FILES, write_results
 from margpl.cli.runtime import stage
 from margpl.geometry.image import Image
 from margpl.io.outputs import staged
-from margpl.plots.images import comparison_figure
 from margpl.methods.problem import Options
+from margpl.plots.images import comparison_figure
 from margpl.reports.study import History, Study
 from margpl.simulation.demo import METHODS, SETTINGS, run_demo
 from margpl.simulation.experiment import Truth, standard_metrics
@@ -28,7 +28,9 @@ def demo(out: options.Out = Path("margpl-demo"), overwrite: options.Overwrite = 
     with staged(out, RESULT_FILES, overwrite or is_earlier_demo) as folder:
         with stage("Simulating and reconstructing") as show:
             history = History(show)
-            scene, counts, boundary, estimates, problem, mri = run_demo(**SETTINGS, options=Options(progress=history))
+            scene, counts, boundary, estimates, problem, mri = run_demo(
+                **SETTINGS, options=Options(progress=history)
+            )
         grid, truth = scene.projector.grid, Truth.of(scene, counts)
         errors = {name: standard_metrics(found, truth) for name, found in estimates.items()}
         panels = {"truth": (Image(truth.activity, grid), Boundary.exact(scene.outline))}

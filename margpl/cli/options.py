@@ -29,7 +29,9 @@ def option(metavar: str | None, text: str, **limits: Any) -> Any:
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Let a command take dataclasses, whose fields are then its options."""
     parameters = inspect.signature(command).parameters
-    groups = {name: p.annotation for name, p in parameters.items() if dataclasses.is_dataclass(p.annotation)}
+    groups: dict[str, Any] = {
+        name: p.annotation for name, p in parameters.items() if dataclasses.is_dataclass(p.annotation)
+    }
 
     @functools.wraps(command)
     def run(**given: Any) -> None:

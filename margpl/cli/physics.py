@@ -29,7 +29,10 @@ class Physics:
     no_attenuation: Annotated[bool, typer.Option("--no-attenuation", help="Model no attenuation.")] = False
     psf: Annotated[
         str | None,
-        option("SLOPE,SIGMA0_MM", "The blur: σ = slope × distance + σ₀. 0,0 for none. For PET, 0,σ (default 0,0)."),
+        option(
+            "SLOPE,SIGMA0_MM",
+            "The blur: σ = slope × distance + σ₀. 0,0 for none. For PET, 0,σ (default 0,0).",
+        ),
     ] = None
     collimator: Annotated[
         str | None,
@@ -41,7 +44,9 @@ class Physics:
     window: Annotated[
         int | None, option("N", "The photopeak's energy window, from 1, if the file leaves a choice.", min=1)
     ] = None
-    additive: Annotated[Path | None, option("FILE", "Projections of the expected scatter and randoms.")] = None
+    additive: Annotated[Path | None, option("FILE", "Projections of the expected scatter and randoms.")] = (
+        None
+    )
     norm: Annotated[
         Path | None, option("FILE", "Each bin's efficiency, which multiplies: the inverse of STIR's factors.")
     ] = None
@@ -64,7 +69,7 @@ class Physics:
             hole, length, intrinsic = numbers("--collimator", self.collimator, 3)
             return Collimator.from_holes(hole, length, intrinsic, self._energy(scan, "--collimator"))
         raise InputError(
-            "Give the blur as either --psf SLOPE,SIGMA0_MM (0,0 for none) or --collimator HOLE,LENGTH,INTRINSIC."
+            "Give either --psf SLOPE,SIGMA0_MM (0,0 for no blur) or --collimator HOLE,LENGTH,INTRINSIC."
         )
 
     def extra_counts(self, scan: Scan) -> jax.Array | float:
@@ -76,7 +81,9 @@ class Physics:
     def _energy(self, scan: Scan, needy: str) -> float:
         energy = scan.energy_kev if self.energy is None else self.energy
         if energy is None:
-            raise InputError(f"{needy} needs the photons' energy, which the projections do not give. Add --energy.")
+            raise InputError(
+                f"{needy} needs the photons' energy, which the projections do not give. Add --energy."
+            )
         return energy
 
 
@@ -84,7 +91,9 @@ class Physics:
 class Corrections:
     scatter: Annotated[
         ScatterName | None,
-        option(None, "Estimate scatter from the file's energy windows. Default: auto; with --additive, none."),
+        option(
+            None, "Estimate scatter from the file's energy windows. Default: auto; with --additive, none."
+        ),
     ] = None
     dew_weight: Annotated[
         float | None, option("K", "Take scatter as this multiple of the lower window's counts.")

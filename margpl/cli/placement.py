@@ -22,13 +22,17 @@ class Placement:
     anatomy: Annotated[Path | None, option("FILE", "The MRI.")] = None
     transform: Annotated[
         Path | None,
-        option("FILE", "Place the anatomy and masks: ITK's transform, or a 4 × 4 matrix from anatomy to scan (RAS)."),
+        option(
+            "FILE",
+            "Place the anatomy and masks: ITK's transform, or a 4 × 4 matrix from anatomy to scan (RAS).",
+        ),
     ] = None
     register: Annotated[
         bool, typer.Option("--register", help="Place them by registering the anatomy to the CT.")
     ] = False
     assume_registered: Annotated[
-        bool, typer.Option("--assume-registered", help="Take positions as they are, even in differing frames.")
+        bool,
+        typer.Option("--assume-registered", help="Take positions as they are, even in differing frames."),
     ] = False
 
     def matrices(
@@ -49,8 +53,8 @@ class Placement:
         settled = set() if self.transform or self.register else {of_scan}
         if len((moving | settled) - {None}) > 1 and not self.assume_registered:
             raise InputError(
-                "The scan, the anatomy and the masks have differing frames of reference. Place the anatomy and "
-                "its masks with --transform FILE or --register or, if their positions do agree, add "
+                "The scan, the anatomy and the masks have differing frames of reference. Place the anatomy "
+                "and its masks with --transform FILE or --register or, if their positions do agree, add "
                 "--assume-registered."
             )
         matrix = self._matrix(ct, mri, masks)

@@ -27,7 +27,9 @@ from margpl.projectors.spect_geometry import SpectGeometry
 @options.with_groups
 def project(
     image: Annotated[Path, typer.Argument(help="The activity, as DICOM, NIfTI, NRRD or Interfile.")],
-    like: Annotated[Path, typer.Option(metavar="PROJECTIONS", help="Projections or a sinogram, for the layout.")],
+    like: Annotated[
+        Path, typer.Option(metavar="PROJECTIONS", help="Projections or a sinogram, for the layout.")
+    ],
     out: Annotated[Path, typer.Option(metavar="FILE.hs", help="The header to write. Its data go beside it.")],
     physics: Physics,
     overwrite: options.Overwrite = False,
@@ -56,7 +58,9 @@ def project(
                 counts = projector.forward(jax.numpy.asarray(activity.values))
             else:
                 counts = _spect_counts(activity, geometry, mu, blur)
-        write_projections(folder / out.name, Scan((counts if norm is None else counts * norm) + extra, geometry))
+        write_projections(
+            folder / out.name, Scan((counts if norm is None else counts * norm) + extra, geometry)
+        )
     print(f"Wrote {out}")
 
 

@@ -9,7 +9,9 @@ from typing import Any
 
 def anonymous(inputs: Mapping[str, Any]) -> dict[str, Any]:
     """The options that are set. Files' names and dates often identify, so a file is known by its SHA-256."""
-    return {name: _hidden(value) for name, value in inputs.items() if value is not None and value is not False}
+    return {
+        name: _hidden(value) for name, value in inputs.items() if value is not None and value is not False
+    }
 
 
 def _hidden(value: Any) -> Any:

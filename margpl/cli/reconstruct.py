@@ -74,7 +74,9 @@ def reconstruct(
 
         with stage("Building the system model"):
             norm = physics.efficiencies(scan)
-            projector = scan_projector(scan, mu=mu, blur=blur, norm=norm, width=solving.width, voxel=solving.voxel)
+            projector = scan_projector(
+                scan, mu=mu, blur=blur, norm=norm, width=solving.width, voxel=solving.voxel
+            )
             _require_in_field(projector.grid, placed)
             problem, grid = Problem.of(scan.counts, projector, additive), projector.grid
         marked = regions.find(mri, registration_sd, matrix_for) if regions else None
@@ -88,9 +90,15 @@ def reconstruct(
         inputs = {"projections": projections, "registration_sd": registration_sd}
         study = Study(
             method=method,
-            estimate=found if calibration is None else found.scaled(calibration.bq_per_ml(grid), calibration.relative_sd),
+            estimate=found
+            if calibration is None
+            else found.scaled(calibration.bq_per_ml(grid), calibration.relative_sd),
             grid=grid,
-            units="Bq/mL" if calibration else "counts per voxel length" if _is_pet(scan) else "counts per view",
+            units="Bq/mL"
+            if calibration
+            else "counts per voxel length"
+            if _is_pet(scan)
+            else "counts per view",
             measured=scan.counts,
             predicted=projector.forward(found.reconstruction.image) + problem.additive,
             history=history.steps,
@@ -107,7 +115,9 @@ def reconstruct(
             if placement.register:
                 write_transform(folder / "anatomy.tfm", matrix_for(None))
             if export_weights and isinstance(boundary, Boundary):
-                weights = average_weights(boundary, grid, settings.scheme or BINARY, diagonals=settings.diagonals)
+                weights = average_weights(
+                    boundary, grid, settings.scheme or BINARY, diagonals=settings.diagonals
+                )
                 write_weights(folder / "weights.nii.gz", weights, grid)
     print(summary(study))
     print(f"Wrote {out}: see report.html")
@@ -129,7 +139,8 @@ def _positioned(scan: Scan, mu: Image | None, mri: Image | None) -> tuple[Scan, 
         if 0 < np.ptp(ends) < field.shape[2] - 1:
             covered, needed = np.array([np.ptp(ends), field.shape[2]]) * field.spacing[2]
             notes.append(
-                f"The attenuation map covers {covered:.0f} of the scan's {needed:.0f} mm. The rest is taken for air."
+                f"The attenuation map covers {covered:.0f} of the scan's {needed:.0f} mm. "
+                "The rest is taken for air."
             )
     return dataclasses.replace(scan, geometry=geometry), notes
 
@@ -144,7 +155,9 @@ def _require_in_field(field: Grid, anatomy: Image | None) -> None:
         )
 
 
-def _write_dicom(folder: Path, study: Study, scan: Scan, physics: Physics, calibration: Calibration | None) -> None:
+def _write_dicom(
+    folder: Path, study: Study, scan: Scan, physics: Physics, calibration: Calibration | None
+) -> None:
     """If the projections or else the CT are DICOM, a series in their study and frame."""
     ct = physics.ct or physics.mu
     if scan.header is None and not (ct and format_of(ct) == "dicom"):

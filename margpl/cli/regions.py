@@ -5,7 +5,7 @@ import enum
 import math
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import typer
@@ -24,6 +24,7 @@ from margpl.mri.posterior import ESTIMATORS, LARGEST_RADIUS, fit_boundary
 from margpl.mri.snapping import snap_to_edges
 
 Estimator = enum.StrEnum("Estimator", {name: name for name in ESTIMATORS})  # type: ignore[misc]
+DEFAULT_ESTIMATOR = Estimator("spline")
 NONE_MARKED = "Mark a region with --seed X,Y,Z, --seed-voxel I,J,K or --mask FILE."
 
 
@@ -41,10 +42,12 @@ class Regions:
         list[str] | None, option("X,Y,Z", "A point in a region, in the anatomy's mm (RAS). May repeat.")
     ] = None
     seed_voxel: Annotated[
-        list[str] | None, option("I,J,K", "A voxel of the anatomy in a region, from 0, in the file's order. May repeat.")
+        list[str] | None,
+        option("I,J,K", "A voxel of the anatomy in a region, from 0, in the file's order. May repeat."),
     ] = None
     mask: Annotated[
-        list[Path] | None, option("FILE", "A binary mask, label map, probability map or RTSTRUCT. May repeat.")
+        list[Path] | None,
+        option("FILE", "A binary mask, label map, probability map or RTSTRUCT. May repeat."),
     ] = None
     label: Annotated[
         list[str] | None, option("NAME", "A label or ROI of the mask to use. May repeat. Default: all.")
@@ -53,12 +56,14 @@ class Regions:
         float | None, option("MM", "The masks' RMS error. Default: a tenth of the thickness, from 0.5 to 2.")
     ] = None
     refine_mask: Annotated[
-        bool, typer.Option("--refine-mask", help="Move the masks, within their error, to the anatomy's edges.")
+        bool,
+        typer.Option("--refine-mask", help="Move the masks, within their error, to the anatomy's edges."),
     ] = False
     knots: Annotated[
-        int | None, option("N", "A seed's spline coefficients. Default: chosen from the anatomy.", min=1, max=400)
+        int | None,
+        option("N", "A seed's spline coefficients. Default: chosen from the anatomy.", min=1, max=400),
     ] = None
-    estimator: Annotated[Estimator, typer.Option(help="How to find a seed's boundary.")] = Estimator("spline")
+    estimator: Annotated[Estimator, typer.Option(help="How to find a seed's boundary.")] = DEFAULT_ESTIMATOR
     largest_radius: Annotated[
         float, typer.Option(metavar="MM", help="The largest mean radius that a seed's region may have.")
     ] = LARGEST_RADIUS
@@ -89,11 +94,15 @@ class Regions:
         if anatomy is None and (self.seed or self.seed_voxel or self.refine_mask):
             raise InputError(f"{'--refine-mask' if self.refine_mask else 'A seed'} needs --anatomy FILE.")
         placed = anatomy and transformed(anatomy, placement(None))
-        seeds = [placed.grid.to_world(voxel) for voxel in self._seed_voxels(anatomy.grid)] if placed and anatomy else []
+        seeds = (
+            [placed.grid.to_world(voxel) for voxel in self._seed_voxels(anatomy.grid)]
+            if placed and anatomy
+            else []
+        )
         names = [str(number + 1) for number in range(len(seeds))]
         public_names, masks, parts = names.copy(), [], []
         for path in self.mask or ():
-            for name, mask in read_masks(path, anatomy and anatomy.grid, self.label or ()).items():
+            for name, mask in read_masks(path, anatomy.grid if anatomy else None, self.label or ()).items():
                 masks.append(transformed(mask, placement(path)))
                 own = name if name not in names else f"{name} (region {len(names) + 1})"
                 is_private = path.name.startswith(name + ".")
@@ -101,7 +110,11 @@ class Regions:
                 public_names.append(f"mask {len(masks)}" if is_private else own)
         with stage("Finding the boundary"):
             if placed and seeds:
-                options = {"knots": self.knots, "estimator": self.estimator, "largest_radius": self.largest_radius}
+                options: dict[str, Any] = {
+                    "knots": self.knots,
+                    "estimator": self.estimator,
+                    "largest_radius": self.largest_radius,
+                }
                 parts.append(fit_boundary(placed, seeds, **options))
             if masks:
                 drawn = mask_boundary(masks, self.mask_sd)
@@ -113,10 +126,14 @@ class Regions:
         return Marked(boundary.with_registration_error(registration_sd), names, public_names)
 
     def _seed_voxels(self, grid: Grid) -> list[np.ndarray]:
-        voxels = [grid.to_indices(numbers("--seed", text, grid.ndim, 3)[: grid.ndim]) for text in self.seed or []]
+        voxels = [
+            grid.to_indices(numbers("--seed", text, grid.ndim, 3)[: grid.ndim]) for text in self.seed or []
+        ]
         for text in self.seed_voxel or []:
             voxel = numbers("--seed-voxel", text, grid.ndim, 3)
-            if not all(-0.5 <= index <= size - 0.5 for index, size in zip(voxel, (*grid.shape, 1), strict=False)):
+            if not all(
+                -0.5 <= index <= size - 0.5 for index, size in zip(voxel, (*grid.shape, 1), strict=False)
+            ):
                 raise InputError(f"The seed voxel {text} is outside the image, whose shape is {grid.shape}.")
             voxels.append(np.array(voxel[: grid.ndim]))
         return voxels

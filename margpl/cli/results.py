@@ -37,5 +37,9 @@ def write_results(folder: Path, study: Study, figure: Figure | None = None, **mo
         "estimated_error": result.error,
         "units": study.units,
     }
-    record = {"inputs": study.inputs, "notes": [*study.notes, *anatomy_check(estimate)], "versions": versions()}
+    record = {
+        "inputs": study.inputs,
+        "notes": [*study.notes, *anatomy_check(estimate)],
+        "versions": versions(),
+    }
     write_json(folder / "run.json", run | estimate.diagnostics | more | record)

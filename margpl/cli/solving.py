@@ -27,7 +27,9 @@ class Solving:
     weights: Annotated[
         SchemeName | None, option(None, "The weight scheme. Default: binary; for taylor, smooth.")
     ] = None
-    diagonals: Annotated[bool, typer.Option("--diagonals", help="Use 8 or 26 neighbours, not 4 or 6.")] = False
+    diagonals: Annotated[bool, typer.Option("--diagonals", help="Use 8 or 26 neighbours, not 4 or 6.")] = (
+        False
+    )
     iterations: Annotated[
         int | None, option("N", "For osem and kernel, how many (default 4). Otherwise, the most.", min=1)
     ] = None
@@ -35,9 +37,12 @@ class Solving:
         int | None, option("N", "Default: 10 for osem and kernel, else views / 4, up to 32.", min=1)
     ] = None
     width: Annotated[
-        int | None, option("N", "Voxels across the image. Default: as many as hold the body.", min=4, max=1024)
+        int | None,
+        option("N", "Voxels across the image. Default: as many as hold the body.", min=4, max=1024),
     ] = None
-    voxel: Annotated[float | None, option("MM", "For PET, the voxels' width. Default: a bin's.", min=0.1)] = None
+    voxel: Annotated[float | None, option("MM", "For PET, the voxels' width. Default: a bin's.", min=0.1)] = (
+        None
+    )
 
     def name(self, has_anatomy: bool, has_regions: bool) -> str:
         """The method, which must have what it needs."""

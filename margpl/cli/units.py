@@ -27,13 +27,16 @@ class Units:
         datetime | None, option("TIME", "As 2025-01-31T09:30. Default: the file's.", formats=TIME_FORMATS)
     ] = None
     reference_time: Annotated[
-        datetime | None, option("TIME", "Correct decay to this time. Default: the scan's start.", formats=TIME_FORMATS)
+        datetime | None,
+        option("TIME", "Correct decay to this time. Default: the scan's start.", formats=TIME_FORMATS),
     ] = None
 
     def timed(self, scan: Scan) -> Scan:
         """The scan, with the user's times in place of the file's."""
         if isinstance(scan.geometry, PetGeometry) and self != Units():
-            raise InputError("Calibration and times are for SPECT. For PET, include the scanner's factor in --norm.")
+            raise InputError(
+                "Calibration and times are for SPECT. For PET, include the scanner's factor in --norm."
+            )
         return dataclasses.replace(
             scan,
             seconds=scan.seconds if self.seconds_per_view is None else self.seconds_per_view,
@@ -51,11 +54,17 @@ class Units:
             raise InputError("The projections do not say how long a view took. Add --seconds-per-view.")
         found = Calibration.of(scan, self.calibration, (self.calibration_sd or 0) / 100, self.reference_time)
         if scan.half_life is None:
-            notes = ["Decay is not corrected, since the half-life is not known. Add --half-life to correct it."]
+            notes = [
+                "Decay is not corrected, since the half-life is not known. Add --half-life to correct it."
+            ]
         else:
-            hours = (scan.start - found.reference).total_seconds() / 3600 if scan.start and found.reference else 0
+            hours = (
+                (scan.start - found.reference).total_seconds() / 3600 if scan.start and found.reference else 0
+            )
             when = f"{abs(hours):.4g} h {'before' if hours > 0 else 'after'} " if hours else ""
-            notes = [f"Activity is stated at {when}the scan's start, for a half-life of {scan.half_life / 3600:.4g} h."]
+            notes = [
+                f"Activity is stated at {when}the scan's start (half-life {scan.half_life / 3600:.4g} h)."
+            ]
         if self.calibration_sd is None:
             notes.append("The intervals take the calibration as exact. Add --calibration-sd to allow for it.")
         return found, notes

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 from jaxtyping import Float
+from numpy.typing import ArrayLike
 
 from margpl.errors import InputError
 from margpl.geometry.image import Image
@@ -44,7 +45,7 @@ def read_interfile_projections(path: Path, selection: Selection) -> Scan:
     """SPECT projections, stored by energy window, then head, then view."""
     header = read_header(path)
     if header.text("type of data", "").lower() == "pet":
-        raise header.error("this is PET data, and margpl reads only SPECT projections.")
+        raise header.error("this is PET data, but no sinogram in STIR's layout. Is it an image?")
     if not _holds_projections(header):
         raise header.error("this is an image, not SPECT projections: it has no acquired views.")
     heads, views = _heads(header), header.count("number of projections")
@@ -143,9 +144,9 @@ def _start(header: Header) -> datetime | None:
     return None
 
 
-def write_projections(path: str | Path, scan: Scan) -> None:
+def write_interfile_projections(path: str | Path, counts: ArrayLike, geometry: SpectGeometry) -> None:
     """Write an Interfile header, and beside it a data file ending in `.s`."""
-    geometry, views = scan.geometry, len(scan.geometry.angles)
+    views = len(geometry.angles)
     steps = np.degrees(np.diff(np.unwrap(geometry.angles))) if views > 1 else np.array([360.0])
     positions = [name for name, signs in _POSITIONS.items() if np.array_equal(np.diag(signs), geometry.axes)]
     if np.ptp(steps) > 1e-4 or not positions:
@@ -168,7 +169,7 @@ def write_projections(path: str | Path, scan: Scan) -> None:
         keys |= {"orbit": "Circular", "Radius": geometry.radii[0]}
     else:
         keys |= {"orbit": "Non-circular", "Radii": "{" + ", ".join(map(str, geometry.radii)) + "}"}
-    counts = np.reshape(scan.counts, (views, geometry.bins, geometry.rows)).transpose(0, 2, 1)
+    counts = np.reshape(counts, (views, geometry.bins, geometry.rows)).transpose(0, 2, 1)
     write_interfile(Path(path), Path(path).with_suffix(".s"), keys, counts)
 
 

@@ -22,7 +22,7 @@ def clip_negligible(values: ArrayLike) -> tuple[Float[np.ndarray, "..."], float]
         raise InputError(
             f"{np.sum(values < 0)} of the values are negative, so these are precorrected data, not counts. "
             "Give the prompts, with randoms plus scatter as the additive term. If only these data "
-            "remain, give the randoms that were subtracted, for the shifted Poisson model."
+            "remain, give the randoms that were subtracted as --subtracted-randoms."
         )
     return np.maximum(values, 0), float(added / total)
 

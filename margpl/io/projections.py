@@ -65,7 +65,7 @@ def _sinogram_header(path: Path) -> Header | None:
 
 
 def _pet_scan(header: Header, subtracted_randoms: str | Path | None) -> Scan:
-    stored, geometry = sinograms.read_sinogram(header)
+    stored, geometry = sinograms.read_sinogram(header, "keep")
     randoms = None if subtracted_randoms is None else read_alike(subtracted_randoms, geometry)
     try:
         if randoms is not None:

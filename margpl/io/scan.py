@@ -21,7 +21,7 @@ class Scan:
     """Projections [view, bin, row], or [view, bin] in 2D, and how they were taken. None means unknown.
 
     Attributes:
-        scatter: The expected counts from scatter, or from the shift of precorrected data: the model's additive term.
+        scatter: The model's additive term: expected scatter, or the shift of precorrected data.
         energy_kev: The energy of the photons in the photopeak.
         seconds: How long each view, or every view, was counted.
         stops: Each view's place in time, from 0. Heads that count together share one. None: as stored.

@@ -37,21 +37,23 @@ def scan_projector(
     """
     geometry = scan.geometry if mu is None else scan.geometry.placed_on(mu.grid)
     if mu is not None and mu.grid.ndim != len(geometry.data_shape):
-        raise InputError(f"The attenuation map is {mu.grid.ndim}D, but the scan is {len(geometry.data_shape)}D.")
+        raise InputError(
+            f"The attenuation map is {mu.grid.ndim}D, but the scan is {len(geometry.data_shape)}D."
+        )
     if mu is not None and not mu.grid.overlaps(geometry.grid()):
         raise InputError(
             "The attenuation map and the scan's field of view do not overlap. "
             "Give the CT that was taken with this scan, at the same bed position."
         )
     if isinstance(geometry, PetGeometry):
-        return pet_projector(geometry, mu=mu, norm=norm, blur=pet_blur(blur), grid=geometry.grid(width, voxel))
+        return pet_projector(
+            geometry, mu=mu, norm=norm, blur=pet_blur(blur), grid=geometry.grid(width, voxel)
+        )
     if voxel is not None:
         raise InputError("A SPECT image has the detector's pixel size. --voxel is for PET.")
     if width is None and mu is not None:
         width = width_to_hold(geometry, Image(mu.values > TISSUE_PER_CM, mu.grid))
-    projector: Projector = spect_projector(geometry, mu=mu, collimator=blur, width=width)
-    if scan.seconds is not None:
-        projector = scaled_projector(projector, view_factors(scan))
+    projector = spect_projector(geometry, mu=mu, collimator=blur, width=width, exposures=view_factors(scan))
     return projector if norm is None else scaled_projector(projector, norm)
 
 

@@ -2,7 +2,7 @@
 
 import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Array, Float
 from scipy import ndimage
 
 from margpl.boundary.from_masks import COHERENT_SHARE
@@ -21,7 +21,7 @@ def snap_to_edges(boundary: Boundary, image: Image) -> Boundary:
     if boundary.ndim != image.grid.ndim or not image.grid.contains(boundary.pivot):
         raise InputError("The regions are not inside the anatomy. Check that they were drawn on it.")
     values, size = np.asarray(image.values), boundary.factor.shape[1]
-    z = np.zeros(size)
+    z: np.ndarray = np.zeros(size)
     for _ in range(ROUNDS):
         precision, pull = np.eye(size), np.zeros(size)
         for points, normals, bumps, loadings in jax.device_get(_surfaces(boundary, z)):
@@ -43,7 +43,7 @@ _moved = jax.jit(Boundary.moved)
 
 
 @jax.jit
-def _surfaces(boundary: Boundary, z: Float[jax.Array, " z"]) -> list[tuple[jax.Array, ...]]:
+def _surfaces(boundary: Boundary, z: Float[Array, " z"]) -> list[tuple[Array, Array, Array, Array]]:
     """For each region at z: points of its outline, its normals, each knot's share in them, and l."""
     moved, surfaces = boundary.moved(z), []
     for region, shape in enumerate(moved.shapes):

@@ -53,7 +53,9 @@ def exact_binary_average(pairs: Pairs) -> Weights:
         return total + correlation**4 * (both - straddling[two].prod(axis=0)), None
 
     kept, twos = jnp.prod(1 - straddling, axis=0), np.transpose(np.triu_indices(len(scores), 1))
-    return pairs.on_whole_grid(jax.lax.scan(add_covariance, kept, twos)[0] if len(twos) else kept)
+    return pairs.on_whole_grid(
+        jax.lax.scan(add_covariance, kept, jnp.asarray(twos))[0] if len(twos) else kept
+    )
 
 
 def _standardized(pairs: Pairs) -> tuple[Float[Array, "region *window"], Float[Array, "region *window z"]]:

@@ -9,12 +9,19 @@ from margpl.plots.style import new_figure
 
 
 def convergence_figure(
-    passes: Float[np.ndarray, " step"], changes: Float[np.ndarray, " step"], errors: Float[np.ndarray, " step"]
+    passes: Float[np.ndarray, " step"],
+    changes: Float[np.ndarray, " step"],
+    errors: Float[np.ndarray, " step"],
 ) -> Figure:
     figure = new_figure(1, 1, (7.0, 3.2))
     (axes,) = figure.axes
-    for values, style, label in [(changes, ".-", "change since the step before"), (errors, "s", "estimated error left")]:
-        axes.plot(passes, np.where(np.isfinite(values) & (values > 0), 100 * values, np.nan), style, label=label)
+    for values, style, label in [
+        (changes, ".-", "change since the step before"),
+        (errors, "s", "estimated error left"),
+    ]:
+        axes.plot(
+            passes, np.where(np.isfinite(values) & (values > 0), 100 * values, np.nan), style, label=label
+        )
     shown = np.array([100 * value for value in (*changes, *errors) if 0 < value < np.inf])
     axes.set_ylim(shown.min(initial=0.1) / 2, shown.max(initial=1) * 2)
     axes.set(xlabel="passes over the data", ylabel="% of the activity", yscale="log")
@@ -30,10 +37,14 @@ def projections_figure(measured: ArrayLike, predicted: ArrayLike) -> Figure:
     figure = new_figure(1, 4, (3.2, 3.3))
     first, second, third, totals = figure.axes
     for axes, title, values in [(first, f"measured, row {row}", seen), (second, "predicted", expected)]:
-        drawn = axes.imshow(values, "magma", aspect="auto", vmin=0, vmax=expected.max(), interpolation="nearest")
+        drawn = axes.imshow(
+            values, "magma", aspect="auto", vmin=0, vmax=expected.max(), interpolation="nearest"
+        )
         axes.set(title=title, xlabel="bin", ylabel="view")
     figure.colorbar(drawn, ax=second, label="counts")
-    residuals = 2 * (np.sqrt(seen + 3 / 8) - np.sqrt(expected + 1 / 8))  # Anscombe's: they stay fair at few counts.
+    residuals = 2 * (
+        np.sqrt(seen + 3 / 8) - np.sqrt(expected + 1 / 8)
+    )  # Anscombe's: they stay fair at few counts.
     drawn = third.imshow(residuals, "RdBu_r", aspect="auto", vmin=-4, vmax=4, interpolation="nearest")
     third.set(title="residuals", xlabel="bin", ylabel="view")
     figure.colorbar(drawn, ax=third, label="standard deviations")

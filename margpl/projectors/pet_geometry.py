@@ -180,6 +180,10 @@ class PetGeometry:
         """This geometry with its field of view in the middle of `grid`."""
         return dataclasses.replace(self, centre=tuple(grid.centre.tolist()))
 
+    def placed_on(self, grid: Grid) -> "PetGeometry":
+        """This geometry where it is or, if it has no position, in the middle of `grid`."""
+        return self if self.centre else self.centred_on(grid)
+
     def refined(self, factor: int) -> "PetGeometry":
         """The same scan with each bin split `factor` ways. Views and planes stay as they are."""
         axis = (self.bins // 2 + self.bin_shift + 0.5) * factor - 0.5

@@ -1,4 +1,4 @@
-"""A system model whose bins are more or less sensitive: detector efficiencies, dwell times, decay."""
+"""A system model whose bins are more or less sensitive."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -14,7 +14,7 @@ from margpl.pytrees import is_concrete, pytree
 @pytree
 class ScaledProjector:
     projector: Projector
-    factors: Float[Array, "view *#bins"]
+    factors: Float[Array, "view *bins"]
 
     @property
     def grid(self) -> Grid:
@@ -34,15 +34,15 @@ class ScaledProjector:
     def adjoint(self, data: Float[Array, "view *bins"], views: Views | None = None) -> Float[Array, "*grid"]:
         return self.projector.adjoint(data * self._of(views), views)
 
-    def _of(self, views: Views | None) -> Float[Array, "view *#bins"]:
+    def _of(self, views: Views | None) -> Float[Array, "view *bins"]:
         return self.factors if views is None else self.factors[views]
 
 
 def scaled_projector(projector: Projector, factors: ArrayLike) -> Projector:
-    """Multiply the expected counts by a factor for each view, or for each bin."""
+    """Multiply the expected counts by each bin's efficiency."""
     factors, shape = jnp.asarray(factors, float), projector.data_shape
-    if factors.shape not in (shape, shape[:1]):
-        raise InputError(f"The factors must have shape {shape} or {shape[:1]}, not {factors.shape}.")
+    if factors.shape != shape:
+        raise InputError(f"The factors must have shape {shape}, not {factors.shape}.")
     if is_concrete(factors) and not np.all(np.isfinite(factors) & (np.asarray(factors) >= 0)):
         raise InputError("The bins' efficiencies must be finite and not negative.")
-    return ScaledProjector(projector, factors.reshape(factors.shape + (1,) * (len(shape) - factors.ndim)))
+    return ScaledProjector(projector, factors)

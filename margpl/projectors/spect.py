@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
+from numpy.typing import ArrayLike
 
 from margpl.errors import InputError
 from margpl.geometry.grid import Grid
@@ -90,6 +91,7 @@ def spect_projector(
     mu: Image | None,
     collimator: Collimator,
     width: int | None = None,
+    exposures: ArrayLike = 1.0,
     blur_tolerance: float = 0.01,
 ) -> SpectProjector:
     """The system model of a SPECT scan, in 2D or 3D.
@@ -102,6 +104,7 @@ def spect_projector(
         mu: Attenuation **per cm**, as files hold it, on any grid; or None for air.
         collimator: The blur.
         width: Voxels across the grid, for an object wider than the detector. Default: one per bin.
+        exposures: A factor for each view, for its duration and the tracer's decay.
         blur_tolerance: The largest L1 error of any depth's blur kernel.
 
     >>> geometry = SpectGeometry.circular(views=3, bins=9, rows=1, bin_size=4.0, radius=100.0)
@@ -129,7 +132,7 @@ def spect_projector(
         to_lattice,
         from_lattice,
         transmission=jnp.ones((len(angles), 1, 1)) if mu is None else _transmission(mu, geometry, lattice),
-        plane_shares=jnp.asarray(shares),
+        plane_shares=jnp.asarray(shares * np.reshape(exposures, (-1, 1, 1))),
         bin_blur=blur_matrices(widths / pixel, geometry.bins),
         row_blur=(
             blur_matrices(widths / geometry.row_size, geometry.rows)

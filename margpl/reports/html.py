@@ -19,20 +19,31 @@ from margpl.reports.tables import anatomy_check, ratio_rows, status, uptake_rows
 
 def activity_figure(study: Study) -> Figure:
     if study.boundary is None:
-        weights = np.asarray(study.image.values, float) ** 4 + 1e-300  # So that the planes pass through what is hot.
-        voxel = np.round([np.average(index, weights=weights) for index in np.indices(weights.shape, sparse=False)])
+        weights = (
+            np.asarray(study.image.values, float) ** 4 + 1e-300
+        )  # So that the planes pass through what is hot.
+        voxel = np.round(
+            [np.average(index, weights=weights) for index in np.indices(weights.shape, sparse=False)]
+        )
         centres = {"centre of activity": study.grid.to_world(voxel)}
     else:
         centres = region_centres(study.boundary, study.public_names)
-    return planes_figure(study.image, study.boundary, centres, status(study), f"activity ({study.units})", "magma")
+    return planes_figure(
+        study.image, study.boundary, centres, status(study), f"activity ({study.units})", "magma"
+    )
 
 
 def report_page(study: Study, activity_png: bytes) -> str:
-    pictures = {"activity": activity_png, "projections": _png(projections_figure(study.measured, study.predicted))}
+    pictures = {
+        "activity": activity_png,
+        "projections": _png(projections_figure(study.measured, study.predicted)),
+    }
     if study.anatomy is not None and study.boundary is not None:
         centres = region_centres(study.boundary, study.public_names)
         title = "The anatomy, where it was placed"
-        pictures["anatomy"] = _png(planes_figure(study.anatomy, study.boundary, centres, title, "grey level", "gray"))
+        pictures["anatomy"] = _png(
+            planes_figure(study.anatomy, study.boundary, centres, title, "grey level", "gray")
+        )
     if study.history:
         pictures["convergence"] = _png(convergence_figure(*np.transpose(study.history)))
     environment = jinja2.Environment(loader=jinja2.PackageLoader("margpl.reports", "."), autoescape=True)
@@ -59,4 +70,10 @@ def _png(figure: Figure) -> bytes:
 def _figure(value: Any) -> str:
     """Four digits, with no exponent for a large number."""
     number = float(value)
-    return "∞" if number == math.inf else f"{float(f'{number:.4g}'):,.0f}" if abs(number) >= 1000 else f"{number:.4g}"
+    return (
+        "∞"
+        if number == math.inf
+        else f"{float(f'{number:.4g}'):,.0f}"
+        if abs(number) >= 1000
+        else f"{number:.4g}"
+    )

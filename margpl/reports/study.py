@@ -36,7 +36,9 @@ class History:
         change = np.linalg.norm(image - self._image) / (np.linalg.norm(image) or 1)
         self.steps.append(Step(float(result.passes), float(change), error))
         self._image = image
-        self._show(f"{result.passes:g} passes" + (f", estimated error {error:.2%}" if error < math.inf else ""))
+        self._show(
+            f"{result.passes:g} passes" + (f", estimated error {error:.2%}" if error < math.inf else "")
+        )
 
 
 @dataclasses.dataclass(frozen=True)

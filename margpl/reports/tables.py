@@ -110,6 +110,8 @@ def summary(study: Study) -> str:
             f"region {row['region']}: {row['volume_ml']:.4g} mL, "
             f"mean {row['mean']:.4g}{of_mean}, total {row['total']:.4g}{of_total}"
         )
-        shares = ", ".join(f"{source} {row[key]:.0%}" for source in SOURCES if (key := f"share_{source}") in row)
+        shares = ", ".join(
+            f"{source} {row[key]:.0%}" for source in SOURCES if (key := f"share_{source}") in row
+        )
         lines.append("  " + (row.get("note") or f"{INTERVALS.format_map(row)} Variance: {shares}."))
     return "\n".join(lines)

@@ -37,7 +37,9 @@ class Demo(NamedTuple):
     mri: Image
 
 
-def run_demo(phantom: str, counts: float, mri_noise: float, registration_sd_mm: float, seed: int, options: Options) -> Demo:
+def run_demo(
+    phantom: str, counts: float, mri_noise: float, registration_sd_mm: float, seed: int, options: Options
+) -> Demo:
     """`options` are for the last of the methods."""
     geometry = standard_geometry(ndim=2, size=64, views=60)
     scene = spect_scene(PHANTOMS[phantom].render(geometry.refined(2).grid()), geometry, tabulate=False)

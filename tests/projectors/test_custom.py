@@ -10,7 +10,7 @@ from tests.support import float64_optimum, pair_matrix, relative_error
 GRID, SHAPE = mp.Grid.centred((6, 5), 4.0), (16, 7)
 RNG = np.random.default_rng(0)
 MATRIX = (RNG.random((112, 30)) * (RNG.random((112, 30)) < 0.3)).astype("f4")
-GAINS = RNG.uniform(0.5, 2, SHAPE[0])
+GAINS = RNG.uniform(0.5, 2, SHAPE)
 
 
 def pair(forward=MATRIX, back=MATRIX):
@@ -23,7 +23,7 @@ MODELS = {
     "function": lambda: mp.function_projector(lambda x: (MATRIX @ x.ravel()).reshape(SHAPE), GRID),
     "pair": pair,
     "scaled": lambda: scaled_projector(
-        mp.matrix_projector(MATRIX / np.repeat(GAINS, 7)[:, None], GRID, SHAPE), GAINS
+        mp.matrix_projector(MATRIX / GAINS.reshape(-1, 1), GRID, SHAPE), GAINS
     ),
 }
 
