@@ -117,7 +117,10 @@ class _Match:
 
         small, large = _coarse(small, spacing), _coarse(large, spacing)
         self.grid, self.other = small.grid, large.grid
-        self.images = [to_itk(np.asarray(each.values), each.grid.affine) for each in (small, large)]
+        # Interpolating averages noise away between voxels, which would ripple the metric. So smooth first.
+        self.images = [
+            to_itk(ndimage.gaussian_filter(each.values, 0.7), each.grid.affine) for each in (small, large)
+        ]
         self.method = method = sitk.ImageRegistrationMethod()
         method.SetNumberOfWorkUnits(1)  # Sums over several threads depend on their timing.
         method.SetMetricAsMattesMutualInformation(_BINS)

@@ -50,7 +50,7 @@ class _Frame(NamedTuple):
         values = np.array(self.get(keyword, group, ()), float).ravel()
         if values.size != count or not np.isfinite(values).all():
             raise InputError(
-                f"{self.header.filename!s}: it has no valid {keyword}, so it cannot be placed in the patient. "
+                f"{self.header.filename!s}: it has no valid {keyword}, so it has no place in the patient. "
                 "Export the original series."
             )
         return values

@@ -5,7 +5,7 @@ import datetime
 import importlib.metadata
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from jaxtyping import Float
@@ -154,7 +154,7 @@ def write_dicom(
         _state_decay(series, reference_time)
     if not description.isascii():
         series.SpecificCharacterSet = "ISO_IR 192"
-    attributes: dict[str, Any] = {
+    attributes = {
         "SOPClassUID": PositronEmissionTomographyImageStorage,
         "Modality": "PT",
         "Manufacturer": "margpl",
@@ -178,7 +178,8 @@ def write_dicom(
         "SliceThickness": _decimals([abs(affine[:3, 2] @ normal)]),
         "ImageOrientationPatient": _decimals(directions.ravel()),
     }
-    series.update(attributes)
+    for keyword, value in attributes.items():
+        setattr(series, keyword, value)
     series.file_meta = FileMetaDataset()
     series.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
     folder.mkdir(parents=True, exist_ok=True)

@@ -78,7 +78,7 @@ def _from_itk(path: Path, content: bytes, suffix: str) -> Float[np.ndarray, "4 4
         copy.write_bytes(content)
         try:
             transform = sitk.ReadTransform(str(copy))
-        except RuntimeError as error:
+        except (RuntimeError, UnicodeDecodeError) as error:
             raise InputError(f"{path}: the file is truncated, damaged or not an ITK transform.") from error
     if not transform.IsLinear():
         raise InputError(

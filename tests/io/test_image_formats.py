@@ -188,6 +188,12 @@ def test_real_dicom_equals_its_nifti(data, modality):
     np.testing.assert_allclose(series.grid.affine, nifti.grid.affine, atol=1e-4)
 
 
+def test_an_unknown_format_is_told_what_is_read(tmp_path):
+    (tmp_path / "a.mha").write_text("ObjectType = Image")
+    with pytest.raises(mp.InputError, match=r"not NIfTI.*NRRD, DICOM or an Interfile"):
+        mp.read_image(tmp_path / "a.mha")
+
+
 def test_a_real_nm_reconstruction_agrees_with_itk(data):
     path = data / "nmqc-jaszczak-recon/Jaszack.dcm"
     image, itk = mp.read_image(path), sitk.ReadImage(path)
