@@ -24,7 +24,7 @@ class Case(NamedTuple):
     key: jax.Array
 
     def scene(self) -> Scene:
-        scene = mp.spect_scene(self.lesion.render(GEOMETRY.refined(2).grid()), GEOMETRY)
+        scene = mp.make_scene(self.lesion.render(GEOMETRY.refined(2).grid()), GEOMETRY)
         # No boundary is fitted here, and one window for all cases means one compilation.
         whole = scene.anatomy.grid
         return dataclasses.replace(scene, anatomy_window=Window(whole, (0, 0, 0), whole))

@@ -49,7 +49,7 @@ class Run:
     @functools.cached_property
     def scene(self) -> Scene:
         config = self.config()
-        return mp.spect_scene(*config.phantom.load(config.scanner))
+        return mp.make_scene(*config.phantom.load(config.scanner))
 
     def table(self, name: str, rows: Sequence[Row]) -> None:
         def rounded(value: Any) -> Any:

@@ -56,7 +56,7 @@ def main(run: Run) -> None:
     for panels, (name, (phantom, extra)) in zip(
         np.reshape(figure.axes, (3, 3)), phantoms(run.seed).items(), strict=True
     ):
-        scene = mp.spect_scene(phantom, GEOMETRY)
+        scene = mp.make_scene(phantom, GEOMETRY)
         region, activity = np.asarray(scene.region), np.asarray(scene.activity)
         background = ndimage.binary_erosion((activity > 0) & (region == 0) & (extra == 0), iterations=3)
         lower = (region > 0.9) & (extra == 0) if name == "half filled" else background

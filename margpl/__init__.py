@@ -46,7 +46,7 @@ from margpl.projectors.spect import spect_projector
 from margpl.projectors.spect_geometry import SpectGeometry
 from margpl.simulation.experiment import Conditions, Variant, experiment
 from margpl.simulation.phantoms import Lesion, Phantom
-from margpl.simulation.scene import spect_scene
+from margpl.simulation.scene import make_scene
 from margpl.solvers.accelerated import reconstruct
 from margpl.solvers.em import de_pierro, osem
 from margpl.solvers.result import Reconstruction
@@ -124,7 +124,7 @@ __all__ = [
     "scan_projector",
     "snap_to_edges",
     "spect_projector",
-    "spect_scene",
+    "make_scene",
     "sweep",
     "taylor_weights",
     "transformed",

@@ -19,7 +19,7 @@ from margpl.io.windows import Selection, Window, photopeak_scan
 from margpl.projectors.spect_geometry import SpectGeometry
 
 # The signs that take the scanner's x, y and z to RAS.
-_POSITIONS = {
+POSITIONS = {
     ("head_in", "supine"): (-1.0, -1.0, -1.0),
     ("head_in", "prone"): (1.0, 1.0, -1.0),
     ("feet_in", "supine"): (1.0, -1.0, 1.0),
@@ -27,10 +27,10 @@ _POSITIONS = {
 }
 
 
-def _scanner_signs(header: Header) -> tuple[float, float, float]:
+def scanner_signs(header: Header) -> tuple[float, float, float]:
     ends = {"head_in": "head_in", "feet_in": "feet_in", "unknown": "head_in"}
     sides = {"supine": "supine", "prone": "prone", "unknown": "supine"}
-    return _POSITIONS[
+    return POSITIONS[
         header.choice("patient orientation", ends, "unknown"),
         header.choice("patient rotation", sides, "unknown"),
     ]
@@ -64,7 +64,7 @@ def read_interfile_projections(path: Path, selection: Selection) -> Scan:
         rows=rows,
         bin_size=header.length("scaling factor (mm/pixel) [1]"),
         row_size=header.length("scaling factor (mm/pixel) [2]"),
-        axes=tuple(map(tuple, np.diag(_scanner_signs(header)).tolist())),
+        axes=tuple(map(tuple, np.diag(scanner_signs(header)).tolist())),
     )
     windows = [
         _window(header, index + 1, values[order]) if stored == listed else Window(1, "", (), values[order])
@@ -148,7 +148,7 @@ def write_interfile_projections(path: str | Path, counts: ArrayLike, geometry: S
     """Write an Interfile header, and beside it a data file ending in `.s`."""
     views = len(geometry.angles)
     steps = np.degrees(np.diff(np.unwrap(geometry.angles))) if views > 1 else np.array([360.0])
-    positions = [name for name, signs in _POSITIONS.items() if np.array_equal(np.diag(signs), geometry.axes)]
+    positions = [name for name, signs in POSITIONS.items() if np.array_equal(np.diag(signs), geometry.axes)]
     if np.ptp(steps) > 1e-4 or not positions:
         raise InputError("Interfile can hold only evenly spaced views of a supine or prone patient.")
     keys: dict[str, object] = {
@@ -189,7 +189,7 @@ def read_interfile_image(path: Path) -> tuple[np.ndarray, Float[np.ndarray, "4 4
     ]
     affine = np.diag([*spacing, 1.0])
     affine[:3, 3] = first
-    return values, np.diag([*_scanner_signs(header), 1.0]) @ affine
+    return values, np.diag([*scanner_signs(header), 1.0]) @ affine
 
 
 def _slice_spacing(header: Header, pixel: float, slices: int) -> float:
@@ -214,7 +214,7 @@ def _slice_spacing(header: Header, pixel: float, slices: int) -> float:
 
 def write_interfile_image(path: Path, image: Image) -> None:
     """Write a header, and beside it a data file ending in `.v`, for a patient head first and supine."""
-    affine = np.diag([*_POSITIONS["head_in", "supine"], 1.0]) @ image.grid.affine
+    affine = np.diag([*POSITIONS["head_in", "supine"], 1.0]) @ image.grid.affine
     values = np.atleast_3d(np.asarray(image.values))
     order = np.abs(affine[:3, :3]).argmax(axis=1)
     values, steps = values.transpose(order), affine[:3, order]

@@ -22,7 +22,7 @@ def clip_negligible(values: ArrayLike) -> tuple[Float[np.ndarray, "..."], float]
         raise InputError(
             f"{np.sum(values < 0)} of the values are negative, so these are precorrected data, not counts. "
             "Give the prompts, with randoms plus scatter as the additive term. If only these data "
-            "remain, give the randoms that were subtracted as --subtracted-randoms."
+            "remain, give a smooth estimate of the randoms as --subtracted-randoms."
         )
     return np.maximum(values, 0), float(added / total)
 
@@ -32,20 +32,25 @@ def shifted_poisson(
 ) -> tuple[Float[np.ndarray, "..."], Float[np.ndarray, "..."]]:
     """Counts and an additive term for prompts minus delayed coincidences (Yavuz and Fessler, 1998).
 
-    Adding twice the randoms makes the variance equal to the mean. Add any scatter to the additive term.
+    Adding twice the expected `randoms` makes the variance equal to the mean. Scatter is yet to be added.
 
-    >>> [each.tolist() for each in shifted_poisson([-1.0, 5.0], [2.0, 1.0])]
-    [[3.0, 7.0], [4.0, 2.0]]
+    >>> [each.tolist() for each in shifted_poisson([-1.0, 5.0], [2.0, 1.5])]
+    [[3.0, 8.0], [4.0, 3.0]]
     """
     corrected, shift = np.asarray(corrected, np.float32), 2 * np.asarray(randoms, np.float32)
     if shift.shape != corrected.shape or not shift.min() >= 0:
         raise InputError(f"The randoms must have shape {corrected.shape}, and no negative value.")
+    remedy = (
+        "Add the delayed counts back to get the prompts, and give the smoothed ones as the additive term."
+    )
+    # Noise that the counts share with the additive term would bias the image upwards.
+    if np.ptp(shift) > 0 and not np.any(shift % 2):
+        raise InputError(f"The randoms are whole numbers, so they are counts, not their means. {remedy}")
     counts = corrected + shift
     # The image depends on the true counts alone, so what clipping adds is measured against those.
     if -counts[counts < 0].sum(dtype=float) > NEGLIGIBLE_SHARE * corrected.sum(dtype=float):
         raise InputError(
             f"{np.sum(counts < 0)} of the values stay negative after adding twice the randoms, and setting "
-            "them to zero would bias the image. Give the very delayed counts that were subtracted, "
-            "not a smoothed estimate, or give the prompts."
+            f"them to zero would bias the image. {remedy}"
         )
     return np.maximum(counts, 0), shift

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
 from margpl.errors import InputError
-from margpl.io.interfile import _POSITIONS, _scanner_signs
+from margpl.io.interfile import POSITIONS, scanner_signs
 from margpl.io.interfile_header import Header, read_data, write_interfile
 from margpl.io.limits import require_sane_size
 from margpl.io.precorrected import clip_negligible
@@ -150,7 +150,7 @@ def _geometry(header: Header) -> PetGeometry:
     else:
         bin_size = 10 * max(header.number(_BIN_SIZE, 0.0), 0) or math.pi * radius / detectors
     kept = {key: header.text(key) for key in ("originating system", *_DESCRIPTION) if header.has(key)}
-    ring_spacing, signs = 10 * header.length(_SPACING), _scanner_signs(header)
+    ring_spacing, signs = 10 * header.length(_SPACING), scanner_signs(header)
     first_angle = math.radians(header.number(_OFFSET, 0.0)) + mashing_angle(detectors, views)
     with _naming(header):
         return PetGeometry(
@@ -171,7 +171,7 @@ def _geometry(header: Header) -> PetGeometry:
 
 def write_sinogram(path: str | Path, counts: ArrayLike, geometry: PetGeometry) -> None:
     """Write a header, and beside it a data file ending in `.s`, in the layout that `geometry` was read in."""
-    positions = [name for name, signs in _POSITIONS.items() if np.array_equal(np.diag(signs), geometry.axes)]
+    positions = [name for name, signs in POSITIONS.items() if np.array_equal(np.diag(signs), geometry.axes)]
     if geometry.bin_shift or not positions:
         raise InputError("Interfile can hold only centred bins, of a supine or prone patient.")
     if np.shape(counts) != geometry.data_shape:

@@ -21,7 +21,7 @@ from margpl.projectors.pet_geometry import PetGeometry
 from margpl.projectors.pet_lines import Lines, trace_lines
 from margpl.projectors.pet_planes import pieces_needed, plane_matrix, plane_means
 from margpl.projectors.projector import Views
-from margpl.projectors.spect import _require_shape
+from margpl.projectors.spect import require_shape
 from margpl.pytrees import is_concrete, pytree, static
 
 T = TypeVar("T")
@@ -52,7 +52,7 @@ class PetProjector:
 
     @jax.jit
     def forward(self, image: Float[Array, "*grid"], views: Views | None = None) -> Float[Array, "view *bins"]:
-        _require_shape("image", image.shape, self.grid.shape)
+        require_shape("image", image.shape, self.grid.shape)
         volume = jnp.moveaxis(jnp.atleast_3d(image.astype(float)), self.z_axis, 2)
         volume = jnp.pad(volume, [(0, 0), (0, 0), (0, self._slices - volume.shape[2])])
         voxel_rows = self._blurred(volume).reshape(-1, self._slices)
@@ -69,7 +69,7 @@ class PetProjector:
     @jax.jit
     def adjoint(self, data: Float[Array, "view *bins"], views: Views | None = None) -> Float[Array, "*grid"]:
         views = self._or_all(views)
-        _require_shape("data", data.shape, (len(views), *self.data_shape[1:]))
+        require_shape("data", data.shape, (len(views), *self.data_shape[1:]))
 
         def add(total: Array, view_and_data: tuple[Array, Array]) -> tuple[Array, None]:
             view, planes = view_and_data
@@ -153,7 +153,7 @@ def pet_projector(
 
 def _efficiencies(norm: ArrayLike, shape: tuple[int, ...]) -> Float[Array, "view *bins"]:
     norm = jnp.asarray(norm, float)
-    _require_shape("efficiencies", norm.shape, shape)
+    require_shape("efficiencies", norm.shape, shape)
     if is_concrete(norm) and not (np.min(np.asarray(norm)) >= 0 and 0 < np.max(np.asarray(norm)) < np.inf):
         raise InputError("Efficiencies must be finite and not negative, and some must be above zero.")
     return norm

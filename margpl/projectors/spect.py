@@ -40,7 +40,7 @@ class SpectProjector:
 
     @jax.jit
     def forward(self, image: Float[Array, "*grid"], views: Views | None = None) -> Float[Array, "view *bins"]:
-        _require_shape("image", image.shape, self.grid.shape)
+        require_shape("image", image.shape, self.grid.shape)
         bins, rows = self.bin_blur.shape[-1], self.row_blur.shape[-1]
         voxel_rows = image.reshape(-1, rows).astype(float)
         nothing = jnp.zeros((self.to_lattice.sources.shape[-1], rows))
@@ -61,7 +61,7 @@ class SpectProjector:
     @jax.jit
     def adjoint(self, data: Float[Array, "view *bins"], views: Views | None = None) -> Float[Array, "*grid"]:
         views = or_all(views, self)
-        _require_shape("data", data.shape, (len(views), *self.data_shape[1:]))
+        require_shape("data", data.shape, (len(views), *self.data_shape[1:]))
         bins, rows = self.bin_blur.shape[-1], self.row_blur.shape[-1]
 
         def add(total: Array, view_and_data: tuple[Array, Array]) -> tuple[Array, None]:
@@ -80,7 +80,7 @@ def _at(gather: Gather, view: Array) -> Gather:
     return Gather(gather.sources[view], gather.weights[view])
 
 
-def _require_shape(name: str, shape: tuple[int, ...], expected: tuple[int, ...]) -> None:
+def require_shape(name: str, shape: tuple[int, ...], expected: tuple[int, ...]) -> None:
     if shape != expected:
         raise InputError(f"The projector needs {name} of shape {expected}, not {shape}.")
 

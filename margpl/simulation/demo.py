@@ -11,7 +11,7 @@ from margpl.methods.table import estimate
 from margpl.mri.posterior import fit_boundary
 from margpl.simulation.noise import misregistered, noisy_counts, noisy_image
 from margpl.simulation.phantoms import PHANTOMS
-from margpl.simulation.scene import Scene, spect_scene, standard_geometry
+from margpl.simulation.scene import Scene, make_scene, standard_geometry
 
 SETTINGS: dict[str, Any] = {
     "phantom": "hot",
@@ -42,7 +42,7 @@ def run_demo(
 ) -> Demo:
     """`options` are for the last of the methods."""
     geometry = standard_geometry(ndim=2, size=64, views=60)
-    scene = spect_scene(PHANTOMS[phantom].render(geometry.refined(2).grid()), geometry, tabulate=False)
+    scene = make_scene(PHANTOMS[phantom].render(geometry.refined(2).grid()), geometry, tabulate=False)
     scan_key, mri_key, rigid_key = jax.random.split(jax.random.key(seed), 3)
     mri = noisy_image(mri_key, scene.anatomy, mri_noise)
     boundary = misregistered(rigid_key, fit_boundary(mri, scene.outline.centre), registration_sd_mm)

@@ -108,7 +108,6 @@ def make_scene(
     )
 
 
-spect_scene = make_scene
 
 
 def _model(

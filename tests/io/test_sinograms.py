@@ -105,7 +105,8 @@ def test_shifted_counts_are_unbiased_or_refused():
     assert counts.var() == pytest.approx(counts.mean(), rel=0.02)
     delayed = rng.poisson(0.2 * mean)
     sparse = rng.poisson(0.5 * mean) - delayed
-    assert np.mean(np.subtract(*shifted_poisson(sparse, delayed))) == pytest.approx(0.3, rel=0.03)
+    with pytest.raises(InputError, match="counts, not their means"):
+        shifted_poisson(sparse, delayed)
     with pytest.raises(InputError, match="stay negative"):
         shifted_poisson(sparse, 0.2 * mean)
 

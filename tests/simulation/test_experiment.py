@@ -16,7 +16,7 @@ def scene():
     grid = mp.Grid.centred((96, 96), 1.0)
     body, region = ellipsoid(grid, 0, 42.0), ellipsoid(grid, [6, -4], [18.0, 14])
     images = (mp.Image(values, grid) for values in (body + 4 * region, 0.15 * body, region))
-    return mp.spect_scene(mp.Phantom(*images), GEOMETRY)
+    return mp.make_scene(mp.Phantom(*images), GEOMETRY)
 
 
 def test_the_scene_is_the_users_phantom_projected_from_a_finer_grid(scene):
@@ -83,4 +83,4 @@ def test_a_region_that_is_not_star_shaped_is_refused():
     grid = mp.Grid.centred((48, 48), 2.0)
     ring = mp.Image(ellipsoid(grid, 0, 30.0) - ellipsoid(grid, 0, 20.0), grid)
     with pytest.raises(mp.InputError, match="star-shaped"):
-        mp.spect_scene(mp.Phantom(ring, None, ring), GEOMETRY)
+        mp.make_scene(mp.Phantom(ring, None, ring), GEOMETRY)

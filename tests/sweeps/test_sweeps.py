@@ -109,7 +109,7 @@ def test_every_axis_on_the_users_3d_images_compiles_one_program(tmp_path, caplog
 
 def test_more_realisations_take_no_larger_batches():
     geometry = standard_geometry(2, 24, 12)
-    scene = mp.spect_scene(mp.Lesion().render(geometry.refined(2).grid()), geometry)
+    scene = mp.make_scene(mp.Lesion().render(geometry.refined(2).grid()), geometry)
     assert batch_size(scene, 3, 12, runs=400) == batch_size(scene, 3, 12, runs=40_000) > 1
 
 
