@@ -90,7 +90,7 @@ class ScannerSettings(_Table, frozen=True):
     views: Annotated[int, Field(ge=1, le=1024)] = 60
     voxel_mm: Positive = 4.0
     radius_mm: Positive | None = None
-    psf: tuple[NotNegative, NotNegative] = dataclasses.astuple(LOW_ENERGY_COLLIMATOR)
+    psf: tuple[NotNegative, NotNegative] = (LOW_ENERGY_COLLIMATOR.slope, LOW_ENERGY_COLLIMATOR.sigma0)
     blur_mm: NotNegative = PET_BLUR_MM
     span: Annotated[int, Field(ge=1)] = 3
 
