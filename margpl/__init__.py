@@ -17,6 +17,7 @@ from margpl.io.projections import read_projections, write_projections
 from margpl.io.scan import Scan
 from margpl.io.scan_model import scan_projector
 from margpl.io.transforms import read_transform
+from margpl.io.weights import write_weights
 from margpl.methods.problem import Estimate, Options, Problem
 from margpl.methods.table import estimate
 from margpl.mri.edges import edge_radii
@@ -44,6 +45,7 @@ from margpl.projectors.pet import pet_projector
 from margpl.projectors.pet_geometry import PetGeometry
 from margpl.projectors.spect import spect_projector
 from margpl.projectors.spect_geometry import SpectGeometry
+from margpl.projectors.spread import spread_over_devices
 from margpl.simulation.experiment import Conditions, Variant, experiment
 from margpl.simulation.phantoms import Lesion, Phantom
 from margpl.simulation.scene import make_scene
@@ -98,6 +100,7 @@ __all__ = [
     "function_projector",
     "learn_prior",
     "log_likelihood",
+    "make_scene",
     "marginal_penalty",
     "mask_boundary",
     "matrix_projector",
@@ -124,7 +127,7 @@ __all__ = [
     "scan_projector",
     "snap_to_edges",
     "spect_projector",
-    "make_scene",
+    "spread_over_devices",
     "sweep",
     "taylor_weights",
     "transformed",
@@ -133,4 +136,5 @@ __all__ = [
     "write_boundary",
     "write_image",
     "write_projections",
+    "write_weights",
 ]

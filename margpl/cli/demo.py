@@ -50,7 +50,7 @@ def demo(out: options.Out = Path("margpl-demo"), overwrite: options.Overwrite = 
             measured=problem.counts,
             predicted=scene.projector.forward(found.reconstruction.image),
             history=history.steps,
-            boundary=found.boundary,
+            boundary=boundary,
             anatomy=mri,
             names=["1"],
             public_names=["1"],

@@ -99,7 +99,7 @@ class Corrections:
         float | None, option("K", "Take scatter as this multiple of the lower window's counts.")
     ] = None
     subtracted_randoms: Annotated[
-        Path | None, option("FILE", "For a precorrected PET sinogram: the randoms that were subtracted.")
+        Path | None, option("FILE", "For a precorrected PET sinogram: a smooth estimate of its randoms.")
     ] = None
 
     def read(self, path: Path, physics: Physics) -> Scan:

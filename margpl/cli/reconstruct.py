@@ -34,6 +34,7 @@ from margpl.methods.table import estimate
 from margpl.penalties.averages import average_weights
 from margpl.penalties.schemes import BINARY
 from margpl.projectors.pet_geometry import PetGeometry
+from margpl.projectors.spread import spread_over_devices
 from margpl.reports.study import History, Study
 from margpl.reports.tables import summary
 
@@ -78,7 +79,7 @@ def reconstruct(
                 scan, mu=mu, blur=blur, norm=norm, width=solving.width, voxel=solving.voxel
             )
             _require_in_field(projector.grid, placed)
-            problem, grid = Problem.of(scan.counts, projector, additive), projector.grid
+            problem, grid = Problem.of(scan.counts, spread_over_devices(projector), additive), projector.grid
         marked = regions.find(mri, registration_sd, matrix_for) if regions else None
         boundary = None if marked is None else marked.boundary
         with stage(f"Reconstructing by {method}") as show:
@@ -102,7 +103,7 @@ def reconstruct(
             measured=scan.counts,
             predicted=projector.forward(found.reconstruction.image) + problem.additive,
             history=history.steps,
-            boundary=found.boundary or boundary,
+            boundary=boundary,
             anatomy=placed,
             names=marked.names if marked else (),
             public_names=marked.public_names if marked else (),

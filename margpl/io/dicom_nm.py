@@ -3,22 +3,19 @@
 import contextlib
 import dataclasses
 import math
-import struct
-import warnings
-import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 
 import numpy as np
-import pydicom
 from jaxtyping import Float, Int
 from pydicom import Dataset
 from pydicom.pixels import get_decoder
 from pydicom.valuerep import DA, DT, TM
 from scipy.ndimage import shift
 
-from margpl.errors import InputError
+from margpl.errors import InputError, about
+from margpl.io.dicom_files import open_dicom, reading
 from margpl.io.dicom_orbit import Sweep, centres, frame_signs, item, items, numbers, sweeps_of, words
 from margpl.io.limits import require_sane_size
 from margpl.io.scan import Scan, one_orbit
@@ -35,32 +32,14 @@ _OTHER_COLLIMATORS = {
     "NONE": "no collimator",
 }
 _MOST_TILT_DEGREES = 2.0
-# What pydicom raises when a file is cut short or a value is malformed.
-_DAMAGE = (
-    *(AttributeError, EOFError, LookupError, OSError, RuntimeError, StopIteration, TypeError, ValueError),
-    *(OverflowError, pydicom.errors.BytesLengthException, struct.error, zlib.error),
-)
-
-
-@contextlib.contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    """Name the file in errors. pydicom parses a value only when it is used, and warns of harmless flaws."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="pydicom")
-        try:
-            yield
-        except InputError as error:
-            raise InputError(f"{path}: {str(error).removeprefix(f'{path}: ')}") from error
-        except _DAMAGE as error:
-            raise InputError(f"{path}: the DICOM file is damaged ({error}). Export it again.") from error
 
 
 def only_tomo_file(folder: Path, files: Sequence[Path]) -> Path:
     """The one of a folder's DICOM files that holds projections."""
 
     def is_tomo(path: Path) -> bool:
-        with _reading(path):
-            return "TOMO" in words(pydicom.dcmread(path, stop_before_pixels=True, force=True), "ImageType")
+        with reading(path):
+            return "TOMO" in words(open_dicom(path), "ImageType")
 
     found = files if len(files) == 1 else list(filter(is_tomo, files))
     if len(found) != 1:
@@ -73,8 +52,8 @@ def only_tomo_file(folder: Path, files: Sequence[Path]) -> Path:
 
 
 def read_nm_projections(path: Path, selection: Selection) -> Scan:
-    with _reading(path):
-        header = pydicom.dcmread(path, force=True)
+    with about(path), reading(path):
+        header = open_dicom(path, pixels=True)
         _require_tomo(header)
         _require_parallel_holes(header)
         frames = _frames(path, header)
@@ -170,7 +149,7 @@ def _frames(path: Path, header: Dataset) -> Float[np.ndarray, "frame row column"
         raise InputError("the DICOM file has no pixels, so it may be truncated. Export it again.")
     shape = (int(header.get("NumberOfFrames") or 1), header.Rows, header.Columns)
     require_sane_size(path, shape)
-    syntax = header.file_meta.setdefault("TransferSyntaxUID", pydicom.uid.ImplicitVRLittleEndian).value
+    syntax = header.file_meta.TransferSyntaxUID
     if not get_decoder(syntax).is_available:
         raise InputError(
             f"the frames are compressed as {syntax.name}. "

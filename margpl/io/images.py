@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from margpl.errors import InputError
+from margpl.errors import InputError, about
 from margpl.geometry.grid import Grid
 from margpl.geometry.image import Image
 from margpl.io.formats import format_by_name, format_of
@@ -30,10 +30,8 @@ def read_volumes(path: Path) -> tuple[Float[np.ndarray, "volume *grid"], Grid]:
 
             values, affine = read_dicom_image(path)
     shape = values.shape[: 2 if values.shape[2] == 1 else 3]
-    try:
+    with about(path):
         return np.moveaxis(values.reshape(*shape, -1), -1, 0), Grid.from_affine(shape, affine)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from error
 
 
 def read_image(path: str | Path) -> Image:

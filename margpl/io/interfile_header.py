@@ -164,7 +164,7 @@ def write_interfile(path: Path, data_path: Path, keys: Mapping[str, object], val
         "!GENERAL IMAGE DATA": "",
         "!type of data": "Tomographic",
         "imagedata byte order": "LITTLEENDIAN",
-        "!SPECT STUDY (General)": "",
+        **({} if keys.get("!type of data") == "PET" else {"!SPECT STUDY (General)": ""}),
         "!number format": "float",
         "!number of bytes per pixel": 4,
     }

@@ -1,17 +1,16 @@
 """Regions that people already have: binary masks, label maps, probability maps and RTSTRUCTs."""
 
-import contextlib
 import functools
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
 
-from margpl.errors import InputError
+from margpl.errors import InputError, about
 from margpl.geometry.contours import fill_outlines, plane_spacing
 from margpl.geometry.grid import Grid
 from margpl.geometry.image import Image
@@ -30,14 +29,6 @@ class _Region(NamedTuple):
     fill: Callable[[], Image]
 
 
-@contextlib.contextmanager
-def _about(subject: object) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{subject}: {error}") from error
-
-
 def _drawn_regions(path: Path, anatomy_grid: Grid | None) -> list[_Region] | None:
     from margpl.io.structure_sets import read_structures
 
@@ -46,7 +37,7 @@ def _drawn_regions(path: Path, anatomy_grid: Grid | None) -> list[_Region] | Non
         return None
     if not structures:
         raise InputError(f"{path}: this RTSTRUCT has no closed contours, only points, lines or empty ROIs.")
-    with _about(path):
+    with about(path):
         thickness = plane_spacing(max((each.outlines for each in structures), key=len))
     return [
         _Region(name, str(number), functools.partial(fill_outlines, outlines, anatomy_grid, thickness))
@@ -67,7 +58,7 @@ def _voxel_regions(path: Path) -> list[_Region]:
 
     regions = []
     for index, volume in enumerate(volumes):
-        with _about(path if len(volumes) == 1 else f"{path}, volume {index + 1}"):
+        with about(path if len(volumes) == 1 else f"{path}, volume {index + 1}"):
             values = interpret(volume)
         labels = (
             np.unique(values[values > 0]).tolist() if values.dtype.kind == "i" else [1] * int(values.any())
@@ -129,10 +120,10 @@ def read_masks(
     path = Path(path)
     drawn = _drawn_regions(path, anatomy_grid) if format_of(path) == "dicom" else None
     regions = _by_name(drawn or _voxel_regions(path))
-    with _about(path):
+    with about(path):
         chosen = [_choose(regions, str(name)) for name in names] or list(regions)
     masks = {}
     for name in chosen:
-        with _about(f"{path}, region {name!r}"):
+        with about(f"{path}, region {name!r}"):
             masks[name] = _cropped(regions[name].fill())
     return masks

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import jax.numpy as jnp
 
-from margpl.errors import InputError
+from margpl.errors import InputError, about
 from margpl.io import sinograms
 from margpl.io.formats import is_dicom
 from margpl.io.interfile import read_interfile_projections, write_interfile_projections
@@ -35,7 +35,7 @@ def read_projections(
             the best that the file's windows allow.
         dew_weight: Estimate scatter as this multiple of the lower window's counts. Default: half the
             photopeak's width over the lower window's.
-        subtracted_randoms: For a precorrected sinogram, the sinogram that was subtracted from it.
+        subtracted_randoms: For a precorrected sinogram, a smooth estimate of the randoms it has lost.
     """
     path, selection = Path(path), Selection(window, scatter, dew_weight)
     if scatter not in SCATTER_METHODS:
@@ -65,15 +65,13 @@ def _sinogram_header(path: Path) -> Header | None:
 
 
 def _pet_scan(header: Header, subtracted_randoms: str | Path | None) -> Scan:
-    stored, geometry = sinograms.read_sinogram(header, "keep")
+    stored, geometry = sinograms.read_sinogram(header)
     randoms = None if subtracted_randoms is None else read_alike(subtracted_randoms, geometry)
-    try:
+    with about(header.path):
         if randoms is not None:
             counts, shift = shifted_poisson(stored, randoms)
             return Scan(jnp.asarray(counts, float), geometry, jnp.asarray(shift, float), ANNIHILATION_KEV)
         counts, added = clip_negligible(stored)
-    except InputError as error:
-        raise header.error(str(error)) from error
     notes = [f"Negative values were set to zero, which adds {added:.2%} to the counts."] * (added > 0)
     return Scan(jnp.asarray(counts, float), geometry, None, ANNIHILATION_KEV, notes=tuple(notes))
 

@@ -1,21 +1,16 @@
 """PET sinograms in STIR's Interfile."""
 
-import contextlib
 import math
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal
 
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 from numpy.typing import ArrayLike
 
-from margpl.errors import InputError
+from margpl.errors import InputError, about
 from margpl.io.interfile import POSITIONS, scanner_signs
 from margpl.io.interfile_header import Header, read_data, write_interfile
 from margpl.io.limits import require_sane_size
-from margpl.io.precorrected import clip_negligible
 from margpl.projectors.pet_geometry import PetGeometry, Segment, mashing_angle
 
 MOST_RINGS = 2048
@@ -63,29 +58,16 @@ def _is_list_mode(header: Header) -> bool:
     return "list" in words or header.has("%total listmode word counts")
 
 
-def read_sinogram(
-    header: Header, negatives: Literal["refuse", "keep"] = "refuse"
-) -> tuple[Float[Array, "view *bins"], PetGeometry]:
-    """A sinogram and its geometry. Negative values are kept, or else go through `clip_negligible`."""
+def read_sinogram(header: Header) -> tuple[Float[np.ndarray, "view *bins"], PetGeometry]:
+    """A sinogram's values, which may be negative, and its geometry."""
     geometry = _geometry(header)
     stored = read_data(header, (geometry.views, geometry.bins, geometry.planes)).ravel()
     if not np.isfinite(stored).all():
         raise header.error(f"{np.sum(~np.isfinite(stored))} of the values are NaN or infinite.")
-    if negatives != "keep":
-        with _naming(header):
-            stored, _ = clip_negligible(stored)
     counts = np.empty((geometry.views, geometry.bins, geometry.planes), np.float32)
     for block in _as_stored(counts, geometry):
         block[...], stored = stored[: block.size].reshape(block.shape), stored[block.size :]
-    return jnp.asarray(counts.reshape(geometry.data_shape), float), geometry
-
-
-@contextlib.contextmanager
-def _naming(header: Header) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise header.error(str(error)) from error
+    return counts.reshape(geometry.data_shape), geometry
 
 
 def _as_stored(counts: Float[np.ndarray, "view bin plane"], geometry: PetGeometry) -> list[np.ndarray]:
@@ -152,7 +134,7 @@ def _geometry(header: Header) -> PetGeometry:
     kept = {key: header.text(key) for key in ("originating system", *_DESCRIPTION) if header.has(key)}
     ring_spacing, signs = 10 * header.length(_SPACING), scanner_signs(header)
     first_angle = math.radians(header.number(_OFFSET, 0.0)) + mashing_angle(detectors, views)
-    with _naming(header):
+    with about(header.path):
         return PetGeometry(
             rings,
             detectors,

@@ -37,7 +37,7 @@ def new_figure(rows: int, columns: int, panel: tuple[float, float] = (3.6, 3.2),
 
 def save_figure(figure: Figure, stem: Path, *, vector: bool = True) -> None:
     """Write `stem` as PNG and as PDF, with no date in it, so that the same figure gives the same bytes."""
-    figure.savefig(stem.with_name(f"{stem.name}.png"), dpi=150)
+    figure.savefig(stem.with_name(f"{stem.name}.png"), dpi=150, bbox_inches="tight")
     if vector:
         with matplotlib.rc_context({"pdf.fonttype": 42}):
             figure.savefig(stem.with_name(f"{stem.name}.pdf"), metadata={"CreationDate": None})

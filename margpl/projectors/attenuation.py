@@ -49,6 +49,6 @@ def _check_units(values: np.ndarray) -> None:
         typical = matter[np.searchsorted(mass, mass[-1] / 2)]
         if not _LEAST <= typical <= _MOST:
             raise InputError(
-                "Attenuation must be per cm (water is 0.15 at 140 keV), "
+                "Attenuation must be per cm (water is 0.15 in SPECT, 0.096 in PET), "
                 f"but the map's typical value is {typical:.3g}."
             )

@@ -2,8 +2,6 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -20,11 +18,9 @@ from margpl.projectors.collimator import blur_matrices
 from margpl.projectors.pet_geometry import PetGeometry
 from margpl.projectors.pet_lines import Lines, trace_lines
 from margpl.projectors.pet_planes import pieces_needed, plane_matrix, plane_means
-from margpl.projectors.projector import Views
-from margpl.projectors.spect import require_shape
+from margpl.projectors.projector import Views, or_all, require_shape, unfused
 from margpl.pytrees import is_concrete, pytree, static
 
-T = TypeVar("T")
 VECTOR = 8  # Axial rows are padded to a multiple of this, so that their loops have no scalar tail.
 JOSEPH_VARIANCE = (1 / 2 + 1 / math.pi) / 6  # cos²/6, over the angles within 45° of a row.
 
@@ -59,22 +55,22 @@ class PetProjector:
         unseen = (self._seen.start, self.data_shape[1] - self._seen.stop)
 
         def project(view: Array) -> Array:
-            gather = self._unfused(lambda: self.lines.to_pieces(view), view)
-            pieces = self._unfused(lambda: gather(voxel_rows), view)
+            gather = unfused(lambda: self.lines.to_pieces(view), view)
+            pieces = unfused(lambda: gather(voxel_rows), view)
             planes = matmul(pieces.reshape(-1, len(self.to_planes)), self.to_planes)
             return jnp.pad(planes, [unseen, (0, 0)]) * self._factors(view)
 
-        return jax.lax.map(project, self._or_all(views)).reshape(-1, *self.data_shape[1:])
+        return jax.lax.map(project, or_all(views, self)).reshape(-1, *self.data_shape[1:])
 
     @jax.jit
     def adjoint(self, data: Float[Array, "view *bins"], views: Views | None = None) -> Float[Array, "*grid"]:
-        views = self._or_all(views)
+        views = or_all(views, self)
         require_shape("data", data.shape, (len(views), *self.data_shape[1:]))
 
         def add(total: Array, view_and_data: tuple[Array, Array]) -> tuple[Array, None]:
             view, planes = view_and_data
             pieces = einsum("bp,np->bn", (planes * self._factors(view))[self._seen], self.to_planes)
-            gather = self._unfused(lambda: self.lines.to_voxels(view), view)
+            gather = unfused(lambda: self.lines.to_voxels(view), view)
             return total + gather(pieces.reshape(-1, self._slices)), None
 
         empty = jnp.zeros((math.prod(self.lines.shape), self._slices))
@@ -99,14 +95,6 @@ class PetProjector:
         if not self.blurs:
             return volume
         return einsum("jy,iyz->ijz", self.blurs[1], einsum("ix,xyz->iyz", self.blurs[0], volume))
-
-    def _unfused(self, compute: Callable[[], T], view: Array) -> T:
-        """A branch that is always taken. XLA would fuse across anything less, and gather single values."""
-        shapes = jax.eval_shape(compute)
-        return jax.lax.cond(view < self.data_shape[0], compute, lambda: jax.tree.map(jnp.zeros_like, shapes))
-
-    def _or_all(self, views: Views | None) -> Views:
-        return jnp.arange(self.data_shape[0]) if views is None else views
 
 
 def pet_projector(

@@ -1,6 +1,7 @@
 """Rotating a square image onto one view's lattice [depth, bin], and back, by gathers of whole axial rows."""
 
 import functools
+import math
 import operator
 from typing import NamedTuple
 
@@ -22,6 +23,11 @@ class Gather(NamedTuple):
         fetch = functools.partial(jnp.take, rows, axis=0, mode="clip")
         taps = zip(self.sources, self.weights, strict=True)
         return functools.reduce(operator.add, (fetch(source) * weight[:, None] for source, weight in taps))
+
+
+def size_like(reference: int, least: float) -> int:
+    """The first size from `least` with the parity of `reference`, so that centred lattices coincide."""
+    return reference + 2 * math.ceil((least - reference) / 2 - 1e-6)
 
 
 def _centred_indices(shape: tuple[int, int]) -> tuple[Array, Array]:

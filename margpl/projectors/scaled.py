@@ -6,27 +6,13 @@ from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
 from margpl.errors import InputError
-from margpl.geometry.grid import Grid
-from margpl.projectors.projector import Projector, Views
+from margpl.projectors.projector import Projector, Views, Wrapper
 from margpl.pytrees import is_concrete, pytree
 
 
 @pytree
-class ScaledProjector:
-    projector: Projector
+class ScaledProjector(Wrapper):
     factors: Float[Array, "view *bins"]
-
-    @property
-    def grid(self) -> Grid:
-        return self.projector.grid
-
-    @property
-    def data_shape(self) -> tuple[int, ...]:
-        return self.projector.data_shape
-
-    @property
-    def excess_blur(self) -> tuple[float, ...]:
-        return self.projector.excess_blur
 
     def forward(self, image: Float[Array, "*grid"], views: Views | None = None) -> Float[Array, "view *bins"]:
         return self.projector.forward(image, views) * self._of(views)

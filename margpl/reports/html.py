@@ -18,19 +18,16 @@ from margpl.reports.tables import anatomy_check, ratio_rows, status, uptake_rows
 
 
 def activity_figure(study: Study) -> Figure:
-    if study.boundary is None:
+    boundary = study.estimate.boundary or study.boundary
+    if boundary is None:
         weights = (
             np.asarray(study.image.values, float) ** 4 + 1e-300
         )  # So that the planes pass through what is hot.
-        voxel = np.round(
-            [np.average(index, weights=weights) for index in np.indices(weights.shape, sparse=False)]
-        )
+        voxel = np.round([np.average(index, weights=weights) for index in np.indices(weights.shape)])
         centres = {"centre of activity": study.grid.to_world(voxel)}
     else:
-        centres = region_centres(study.boundary, study.public_names)
-    return planes_figure(
-        study.image, study.boundary, centres, status(study), f"activity ({study.units})", "magma"
-    )
+        centres = region_centres(boundary, study.public_names)
+    return planes_figure(study.image, boundary, centres, status(study), f"activity ({study.units})", "magma")
 
 
 def report_page(study: Study, activity_png: bytes) -> str:
@@ -40,7 +37,7 @@ def report_page(study: Study, activity_png: bytes) -> str:
     }
     if study.anatomy is not None and study.boundary is not None:
         centres = region_centres(study.boundary, study.public_names)
-        title = "The anatomy, where it was placed"
+        title = "The anatomy, and what was known of the boundary before the scan"
         pictures["anatomy"] = _png(
             planes_figure(study.anatomy, study.boundary, centres, title, "grey level", "gray")
         )
@@ -63,7 +60,7 @@ def report_page(study: Study, activity_png: bytes) -> str:
 
 
 def _png(figure: Figure) -> bytes:
-    figure.savefig(buffer := io.BytesIO(), format="png", dpi=100)
+    figure.savefig(buffer := io.BytesIO(), format="png", dpi=100, bbox_inches="tight")
     return buffer.getvalue()
 
 

@@ -7,8 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from margpl.geometry.grid import Grid
-from margpl.projectors.projector import Projector, Views
+from margpl.projectors.projector import Views, Wrapper
 from margpl.pytrees import pytree
 
 REACH = 2  # A window of 5 voxels a side.
@@ -44,23 +43,10 @@ def anatomical_kernel(anatomy: Float[Array, "*grid"]) -> Kernel:
 
 
 @pytree
-class KernelProjector:
+class KernelProjector(Wrapper):
     """The `Projector` A K, on which plain EM is kernel EM."""
 
-    projector: Projector
     kernel: Kernel
-
-    @property
-    def grid(self) -> Grid:
-        return self.projector.grid
-
-    @property
-    def data_shape(self) -> tuple[int, ...]:
-        return self.projector.data_shape
-
-    @property
-    def excess_blur(self) -> tuple[float, ...]:
-        return self.projector.excess_blur
 
     def forward(self, image: Float[Array, "*grid"], views: Views | None = None) -> Float[Array, "view *bins"]:
         return self.projector.forward(self.kernel(image), views)

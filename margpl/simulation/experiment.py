@@ -164,7 +164,8 @@ def _experiment(
     metrics: Callable[[Estimate, Truth], Metrics],
 ) -> list[Metrics]:
     scan_key, boundary_key = jax.random.split(key)
-    problem = Problem.of(noisy_counts(scan_key, conditions.counts * scene.projections), scene.projector)
+    counts = noisy_counts(scan_key, conditions.counts * scene.projections)
+    problem = Problem.of(counts, scene.projector, conditions.counts * scene.additive)
     truth = Truth.of(scene, conditions.counts)
     boundary_for = functools.cache(functools.partial(simulate_boundary, boundary_key, scene, conditions))
 

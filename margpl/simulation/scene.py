@@ -36,6 +36,7 @@ class Scene:
     Attributes:
         projector: The model that reconstructions use.
         projections: The expected data, from a finer grid than the model's.
+        additive: The part of them that is randoms and scatter, the same in every bin.
         activity: The true image, on the model's grid.
         region: The share of each of its voxels that is in the true region.
         true_mean: The true mean activity in the true region.
@@ -46,6 +47,7 @@ class Scene:
 
     projector: Projector
     projections: Float[Array, "view *bins"]
+    additive: Float[Array, ""]
     activity: Float[Array, "*grid"]
     region: Float[Array, "*grid"]
     true_mean: Float[Array, ""]
@@ -64,14 +66,18 @@ def make_scene(
     geometry: SpectGeometry | PetGeometry,
     blur: Collimator | float | None = None,
     *,
+    additive_share: float = 0.0,
     tabulate: bool = True,
 ) -> Scene:
     """Put a phantom in a SPECT or PET scanner. A field of view with no position is centred on the activity.
 
     Args:
         blur: For SPECT a `Collimator` (default: a low-energy one). For PET a σ in mm (default: 2).
+        additive_share: The share of the counts, from 0 to below 1, that are randoms and scatter.
         tabulate: Make a small 2D model a dense matrix: fastest for batches, but not for single runs.
     """
+    if not 0 <= additive_share < 1:
+        raise InputError(f"The additive share must be from 0 to below 1, not {additive_share}.")
     geometry = geometry if geometry.centre else geometry.centred_on(phantom.activity.grid)
     coarse, fine = (_model(phantom, geometry, blur, split) for split in (1, FINENESS))
     ndim = coarse.grid.ndim
@@ -91,23 +97,23 @@ def make_scene(
     ]
     projections = np.asarray(fine.forward(jnp.asarray(activity))).reshape(parts)
     projections = projections.mean(axis=tuple(range(1, 2 * ndim, 2))) / FINENESS
-    activity = activity / projections.sum()
+    total, additive = projections.sum() / (1 - additive_share), additive_share / projections.size
+    activity = activity / total
 
     small = tabulate and ndim == 2 and math.prod(coarse.grid.shape + coarse.data_shape) <= LARGEST_MATRIX
     return Scene(
         projector=as_matrix(coarse) if small else coarse,
-        projections=jnp.asarray(projections / projections.sum()),
+        projections=jnp.asarray(projections / total + additive),
+        additive=jnp.asarray(additive, float),
         activity=jnp.asarray(coarsen(activity, FINENESS, ndim)),
         region=jnp.asarray(coarsen(region, FINENESS, ndim)),
-        true_mean=jnp.asarray(phantom.mean_in_region() / projections.sum(), float),
+        true_mean=jnp.asarray(phantom.mean_in_region() / total, float),
         outline=_outline(Image(region, fine.grid)),
         anatomy=Image(
             ndimage.gaussian_filter(anatomy / _edge_contrast(anatomy, region), MRI_BLUR_VOXELS), fine.grid
         ),
         anatomy_window=_around(Image(region, fine.grid)),
     )
-
-
 
 
 def _model(

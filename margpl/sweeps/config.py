@@ -91,6 +91,7 @@ class ScannerSettings(_Table, frozen=True):
     voxel_mm: Positive = 4.0
     radius_mm: Positive | None = None
     psf: tuple[NotNegative, NotNegative] = (LOW_ENERGY_COLLIMATOR.slope, LOW_ENERGY_COLLIMATOR.sigma0)
+    additive_share: Annotated[Number, Field(ge=0, le=0.9)] = 0.0
     blur_mm: NotNegative = PET_BLUR_MM
     span: Annotated[int, Field(ge=1)] = 3
 

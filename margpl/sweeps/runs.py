@@ -51,7 +51,7 @@ def run_sweep(
         phantom, geometry = config.phantom.load(config.scanner)
     else:
         geometry = config.scanner.geometry(phantom.activity.grid)
-    scene = make_scene(phantom, geometry, config.scanner.blur)
+    scene = make_scene(phantom, geometry, config.scanner.blur, additive_share=config.scanner.additive_share)
     settings, cells = config.settings(scene.outline.ndim), config.cells()
     variants = [
         Variant(s["method"], SCHEMES.get(s["weights"]), s["knots"], config.estimator, config.em_iterations)

@@ -155,13 +155,12 @@ def test_pet_goes_through_the_same_commands(margpl, tmp_path):
     like = ("--like", tmp_path / "norm.hs", "--out", tmp_path / "trues.hs")
     assert margpl("project", tmp_path / "true.nii", *physics, *like) is None
     trues, delayed = mp.read_projections(tmp_path / "trues.hs").counts, rng.poisson(20, (48, 32))
-    mp.write_projections(tmp_path / "delayed.hs", mp.Scan(delayed, geometry))
     mp.write_projections(tmp_path / "net.hs", mp.Scan(rng.poisson(trues + 20) - delayed, geometry))
 
     region = ("--anatomy", tmp_path / "mri.nii.gz", "--seed", "42,-32", "--method", "plugin", "--beta", 0.03)
     run = ("reconstruct", tmp_path / "net.hs", *physics, *region, "--width", 24, "--out", tmp_path / "out")
     assert "--subtracted-randoms" in margpl(*run)
-    assert margpl(*run, "--subtracted-randoms", tmp_path / "delayed.hs") is None
+    assert margpl(*run, "--subtracted-randoms", tmp_path / "randoms.hs") is None
     uptake = np.genfromtxt(tmp_path / "out/uptake.csv", delimiter=",", names=True, usecols=range(4))
     assert uptake["mean"] == pytest.approx(40, rel=0.08)
     assert json.loads((tmp_path / "out/run.json").read_text())["converged"]

@@ -3,6 +3,7 @@ import dataclasses
 import numpy as np
 import pytest
 
+import margpl as mp
 from margpl.errors import InputError
 from margpl.io.interfile_header import read_header
 from margpl.io.precorrected import clip_negligible, shifted_poisson
@@ -90,12 +91,12 @@ def test_what_cannot_be_read_is_refused_by_name(tmp_path, old, new, message):
 
 
 def test_only_negligible_negatives_are_clipped(tmp_path):
-    assert read_sinogram(header_of(tmp_path, values=STORED - 1))[0].min() == 0
+    assert mp.read_projections(header_of(tmp_path, values=STORED - 1).path).counts.min() == 0
     assert clip_negligible(STORED - 1)[1] == pytest.approx(1 / 3080)
     precorrected = header_of(tmp_path, values=STORED - 10)
     with pytest.raises(InputError, match=r"scan\.hs: 10 of the values are negative.*prompts"):
-        read_sinogram(precorrected)
-    assert read_sinogram(precorrected, "keep")[0].min() == -10
+        mp.read_projections(precorrected.path)
+    assert read_sinogram(precorrected)[0].min() == -10
 
 
 def test_shifted_counts_are_unbiased_or_refused():

@@ -126,7 +126,8 @@ def test_it_agrees_with_stir(data, name, limit):
 
 
 def test_stirs_demonstration_reconstructs(data):
-    counts, geometry = read_sinogram(read_header(data / "stir-pet-smalllong" / "smalllong.hs"))
+    scan = mp.read_projections(data / "stir-pet-smalllong" / "smalllong.hs")
+    counts, geometry = scan.counts, scan.geometry
     projector = pet_projector(geometry, mu=None)
     image = mp.osem(counts, projector, 4, 8).image
     assert image.shape == (75, 75, 27)

@@ -109,3 +109,13 @@ def test_the_python_route_matches_a_peer(data):
     assert (
         relative_error(projector.forward(mp.read_image(folder / "activity.hv").values), scan.counts) < 0.015
     )
+
+
+def test_attenuation_that_is_computed_at_each_use_is_the_same():
+    geometry = mp.SpectGeometry.circular(5, 10, 3, 4.0, 40.0)
+    image, mu = np.random.default_rng(0).uniform(0.1, 0.2, (2, 10, 10, 3))
+    physics = {"mu": mp.Image(mu, geometry.grid()), "collimator": mp.Collimator(0.02, 1.0)}
+    stored, computed = (mp.spect_projector(geometry, **physics, memory=memory) for memory in (None, 0))
+    assert computed.transmission.per_step.size < stored.transmission.table.size / 5
+    np.testing.assert_allclose(computed.forward(image), stored.forward(image), rtol=1e-5)
+    assert mp.adjoint_mismatch(computed) < 1e-5

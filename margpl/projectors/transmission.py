@@ -1,0 +1,83 @@
+"""The share of a SPECT view's photons that leave the body: stored if it fits in memory, and else computed."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import psutil
+from jaxtyping import Array, Float
+
+from margpl.errors import InputError
+from margpl.geometry.image import Image, resample
+from margpl.projectors.projector import unfused
+from margpl.projectors.rotation import bilinear_rotation, size_like
+from margpl.projectors.spect_geometry import SpectGeometry
+from margpl.pytrees import pytree, static
+
+
+@pytree
+class StoredTransmission:
+    table: Float[Array, "view depth*bin #row"]
+
+    def __call__(self, view: Array) -> Float[Array, "depth*bin #row"]:
+        return self.table[view]
+
+
+@pytree
+class ComputedTransmission:
+    """For each point of a view's `lattice`. Half of the point's own voxel counts.
+
+    Attributes:
+        per_step: The attenuation over one step of the lattice, on a grid that may be wider than the image's.
+        path: How many steps, centred on the axis, cross all the tissue.
+    """
+
+    per_step: Float[Array, "width width row"]
+    angles: Float[Array, " view"]
+    lattice: tuple[int, int] = static()
+    path: int = static()
+
+    def __call__(self, view: Array) -> Float[Array, "depth*bin row"]:
+        (depths, bins), (width, _, rows) = self.lattice, self.per_step.shape
+        rotation = unfused(lambda: bilinear_rotation(self.angles[view], width, (self.path, bins)), view)
+        samples = unfused(lambda: rotation(self.per_step.reshape(-1, rows)), view).reshape(self.path, -1)
+
+        def step_back(ahead: Array, own: Array) -> tuple[Array, Array]:
+            return ahead + own, jnp.exp(-ahead - own / 2)
+
+        first = (self.path - depths) // 2
+        shares = jax.lax.scan(step_back, jnp.zeros(bins * rows), samples[first:], reverse=True)[1]
+        return shares[:depths].reshape(-1, rows)
+
+    @jax.jit
+    def stored(self) -> StoredTransmission:
+        return StoredTransmission(jax.lax.map(self, jnp.arange(len(self.angles))))
+
+
+Transmission = StoredTransmission | ComputedTransmission
+
+
+def transmission(
+    mu_per_mm: Image | None, geometry: SpectGeometry, lattice: tuple[int, int], memory: float | None
+) -> Transmission:
+    (depths, bins), views = lattice, len(geometry.angles)
+    if mu_per_mm is None:
+        return StoredTransmission(jnp.ones((views, 1, 1)))
+    if mu_per_mm.grid.ndim != len(geometry.data_shape):
+        raise InputError(
+            f"The attenuation map is {mu_per_mm.grid.ndim}D, but the scan has {geometry.rows} row(s)."
+        )
+    corners = geometry.grid().to_indices(mu_per_mm.grid.corners())[:, :2] - (bins - 1) / 2
+    reach = min(np.hypot(*corners.T).max(), max(depths / 2, max(geometry.radii) / geometry.bin_size))
+    width = size_like(bins, 2 * min(np.abs(corners).max(), reach))
+    per_step = jnp.atleast_3d(resample(mu_per_mm, geometry.grid(width))) * geometry.bin_size
+    path = size_like(depths, max(2 * reach, depths))
+    computed = ComputedTransmission(per_step, jnp.asarray(geometry.angles), lattice, path)
+    needed = views * depths * bins * geometry.rows * per_step.dtype.itemsize
+    return computed.stored() if needed <= (_spare_bytes() if memory is None else memory) else computed
+
+
+def _spare_bytes() -> float:
+    """A third of the device's memory, which leaves room for the solver and for other programs."""
+    return (
+        (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit") or psutil.virtual_memory().total
+    ) / 3
