@@ -14,7 +14,8 @@ from experiments.common import Run
 from margpl.io.outputs import versions, write_json
 
 CLAIMS = ("estimators", "posterior", "plugin", "taylor", "averaged", "jensen", "components")
-OTHERS = ("projector_speed", "sweep_speed", "study", "harm")
+SPEED = ("projector_speed", "pet_speed", "solver_speed", "command_speed", "weights_speed", "scaling")
+OTHERS = ("speed", *SPEED, "sweep_speed", "pet_clinical", "study", "harm")
 
 
 def processor() -> str:
@@ -36,7 +37,10 @@ def main(
     ] = False,
     seed: int = 1,
     peer_python: Annotated[
-        Path | None, typer.Option(help="The Python of an environment with the peer.")
+        Path | None, typer.Option(help="The Python of an environment with PyTomography.")
+    ] = None,
+    stir_python: Annotated[
+        Path | None, typer.Option(help="That of one with STIR and libparallelproj.")
     ] = None,
 ) -> None:
     """Regenerate figures and tables, each with a record of its seed, versions and hardware."""
@@ -45,9 +49,9 @@ def main(
     out = out or Path("results-quick" if quick else "results")
     out.mkdir(parents=True, exist_ok=True)
     hardware = {"processor": processor(), "cores": os.cpu_count(), "device": jax.devices()[0].device_kind}
-    for target in targets or CLAIMS:
+    for target in [each for name in targets or CLAIMS for each in (SPEED if name == "speed" else [name])]:
         began = time.perf_counter()
-        importlib.import_module(f"experiments.{target}").main(Run(out, quick, seed, peer_python))
+        importlib.import_module(f"experiments.{target}").main(Run(out, quick, seed, peer_python, stir_python))
         seconds = round(time.perf_counter() - began)
         record = {
             "seed": seed,

@@ -1,20 +1,17 @@
 """The time and memory of a whole PET reconstruction at a clinical size, from files."""
 
+import json
 import multiprocessing
-import resource
-import sys
 import tempfile
-import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-import jax
 import numpy as np
 
 import margpl as mp
 from experiments.common import Run
-from margpl.io.interfile_header import read_header
-from margpl.io.sinograms import read_sinogram, write_sinogram
+from experiments.timing import time_command
+from margpl.io.sinograms import write_sinogram
 from margpl.projectors.pet import pet_projector
 from margpl.projectors.pet_geometry import PetGeometry
 from margpl.simulation.phantoms import WATER_PER_CM, Phantom
@@ -24,12 +21,21 @@ FIELD_MM, BLUR_MM, TRUES_PER_BIN, RANDOMS_PER_BIN = 358.8, 1.9, 1.0, 0.3
 
 
 def main(run: Run) -> None:
-    rows = []
-    with tempfile.TemporaryDirectory() as folder:
-        for stage in (simulate, reconstruct):  # A process for each, so that the peak memory is its own.
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                rows.append(process.submit(stage, run, Path(folder)).result())
-    run.table("pet_clinical", rows[1:])
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:  # It frees its memory.
+            true_mean = process.submit(simulate, run, folder).result()
+        files = {"--mu": "mu.nii", "--additive": "randoms.hs", "--norm": "efficiencies.hs", "--out": "result"}
+        width = run.size(172, 24)
+        arguments = ["reconstruct", folder / "prompts.hs", "--width", width, "--voxel", FIELD_MM / width]
+        arguments += [part for option, file in files.items() for part in (option, folder / file)]
+        row = time_command(
+            [*arguments, "--psf", f"0,{BLUR_MM}", "--mask", folder / "region.nii"], folder / "cache"
+        )
+        record = json.loads((folder / "result/run.json").read_text())
+        uptake = np.genfromtxt(folder / "result/uptake.csv", delimiter=",", names=True)
+    found = {key: record[key] for key in ("method", "beta", "passes", "converged")}
+    run.table("pet_clinical", [row | found | {"mean_over_truth": float(uptake["mean"]) / true_mean}])
 
 
 def head(run: Run, geometry: PetGeometry) -> Phantom:
@@ -38,8 +44,8 @@ def head(run: Run, geometry: PetGeometry) -> Phantom:
     return phantom._replace(mu=mp.Image(phantom.mu.values * PET_WATER_PER_CM / WATER_PER_CM, phantom.mu.grid))
 
 
-def simulate(run: Run, folder: Path) -> None:
-    """The data come from the model itself: this measures cost, not accuracy."""
+def simulate(run: Run, folder: Path) -> float:
+    """Write the files, and give the true mean. The data come from the model itself: this measures cost."""
     rings, detectors, bins, span, most = run.size((64, 504, 344, 11, 60), (6, 64, 32, 3, 4))
     geometry = PetGeometry.cylindrical(
         rings, detectors, 335.0, 260 / rings, span=span, max_ring_difference=most, bins=bins
@@ -52,27 +58,5 @@ def simulate(run: Run, folder: Path) -> None:
     for name, values in [("prompts", prompts), ("randoms", randoms), ("efficiencies", norm)]:
         write_sinogram(folder / f"{name}.hs", values, geometry)
     mp.write_image(folder / "mu.nii", phantom.mu)
-
-
-def reconstruct(run: Run, folder: Path) -> dict:
-    began = time.perf_counter()
-    (counts, geometry), (randoms, _), (norm, _) = (
-        read_sinogram(read_header(folder / f"{name}.hs")) for name in ("prompts", "randoms", "efficiencies")
-    )
-    mu = mp.read_image(folder / "mu.nii")
-    projector = jax.block_until_ready(pet_projector(geometry, mu=mu, norm=norm, blur=BLUR_MM, grid=mu.grid))
-    del norm
-    setup = time.perf_counter() - began
-    found = jax.block_until_ready(mp.estimate(mp.Problem.of(counts, projector, randoms)))
-    seconds = time.perf_counter() - began
-    return {
-        "sinogram": " x ".join(map(str, geometry.data_shape)),
-        "image": " x ".join(map(str, projector.grid.shape)),
-        "setup_s": setup,
-        "total_s": seconds,
-        "beta": float(found.beta),
-        "passes": float(found.reconstruction.passes),
-        "converged": bool(found.reconstruction.converged),
-        "peak_gb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        / (1e9 if sys.platform == "darwin" else 1e6),
-    }
+    mp.write_image(folder / "region.nii", phantom.region)
+    return phantom.mean_in_region() * TRUES_PER_BIN / float(trues.mean())

@@ -6,8 +6,6 @@ import functools
 import json
 import multiprocessing
 import os
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -17,7 +15,9 @@ import numpy as np
 
 import margpl as mp
 from experiments.common import Run
+from experiments.peers.petric import petric_error
 from experiments.peers.scipy_solver import Job, Solver
+from experiments.timing import time_command
 from margpl.simulation.experiment import simulate_boundary
 from margpl.simulation.noise import noisy_counts
 from margpl.sweeps.table import Row
@@ -26,46 +26,20 @@ BETAS, NOISES = np.geomspace(0.003, 3, 8).tolist(), [0.1, 0.25, 0.5, 1.0]
 AXES = {"methods": ["ideal", "plugin", "averaged"], "beta": BETAS, "mri_noise": NOISES}
 TOLERANCES = np.geomspace(1e-4, 1e-9, 11)
 SCIPY_DEFAULT_FTOL, PSF_CUT = 2.2e-9, 1e-3
-# A child's peak memory starts from its parent's, so a small process stands between.
-MEASURE = (
-    "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, capture_output=True); "
-    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
-)
 solvers: list[Solver] = []
 
 
-def time_command(name: str, settings: dict, cache: Path) -> Row:
+def time_sweep(name: str, settings: dict, cache: Path) -> Row:
     """The whole of `margpl sweep`: starting, compiling, simulating, fitting, solving and drawing."""
     with tempfile.TemporaryDirectory() as folder:
         config = Path(folder, "sweep.toml")
         config.write_text("".join(f"{key} = {json.dumps(value)}\n" for key, value in settings.items()))
-        command = [
-            sys.executable,
-            "-c",
-            MEASURE,
-            sys.executable,
-            "-m",
-            "margpl",
-            "sweep",
-            config,
-            "--out",
-            folder,
-        ]
-        began = time.perf_counter()
-        peak = subprocess.check_output(command, env=os.environ | {"JAX_COMPILATION_CACHE_DIR": str(cache)})
-        seconds = time.perf_counter() - began
+        cost = time_command(["sweep", config, "--out", folder], cache)
         with Path(folder, "results.csv").open() as file:
             converged = sum(
                 int(row["realisations"]) - int(row["not_converged"]) for row in csv.DictReader(file)
             )
-    gigabytes = int(peak) / (1e9 if sys.platform == "darwin" else 1e6)
-    return {
-        "run": name,
-        "converged": converged,
-        "seconds": seconds,
-        "per_second": converged / seconds,
-        "peak_gb": gigabytes,
-    }
+    return {"run": name, "converged": converged, "per_second": converged / cost["seconds"]} | cost
 
 
 def sample_jobs(run: Run) -> tuple[list[Job], list[np.ndarray]]:
@@ -120,12 +94,7 @@ def scipy_rows(run: Run) -> tuple[list[Row], float]:
     in_object, region = np.asarray(scene.activity) > 0, np.asarray(scene.region) > 0.5
 
     def worst_error(images: list[np.ndarray], references: list[np.ndarray]) -> float:
-        """Over the PETRIC limits: an RMSE of 1% and an error of 0.5% in the region's mean."""
-        errors = (np.array(images) - references) / np.array(references)[:, in_object & ~region].mean(axis=1)[
-            :, None, None
-        ]
-        rmse = np.sqrt(np.mean(errors[:, in_object] ** 2, axis=1))
-        return float(max(rmse.max() / 0.01, np.abs(errors[:, region].mean(axis=1)).max() / 0.005))
+        return max(petric_error(*two, in_object, region) for two in zip(images, references, strict=True))
 
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # For the workers, of which there is one on each core.
     width, context = scene.projector.grid.shape[0], multiprocessing.get_context("spawn")
@@ -157,11 +126,11 @@ def main(run: Run) -> None:
     full = AXES | {"realisations": run.size(100, 2), "seed": run.seed}
     slim = full | {"methods": ["averaged"], "beta": [0.1]}
     with tempfile.TemporaryDirectory() as cache:
-        rows = [time_command("margpl", full, Path(cache))]
+        rows = [time_sweep("margpl", full, Path(cache))]
         for times in (1, 10):
             settings = slim | {"realisations": times * full["realisations"]}
             rows.append(
-                time_command(
+                time_sweep(
                     f"margpl, one method and β, realisations × {times}", settings, Path(cache, str(times))
                 )
             )
