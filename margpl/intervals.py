@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from margpl.numerics import divide, einsum
+from margpl.numerics import Scalar, divide, einsum
 
 SOURCES = (
     "counting",
@@ -63,15 +63,15 @@ class Uncertainty(NamedTuple):
         low, high = jnp.maximum(divide(c, b + root), 0) * (top > 0), jnp.where(a > 0, (b + root) / a, jnp.inf)
         return Interval(jnp.maximum(top, 0) / bottom, low, high, divide(variances, variances.sum()))
 
-    def scaled(self, factor: float, relative_sd: float) -> "Uncertainty":
-        """With the activities in other units, by a factor that has this standard uncertainty."""
+    def scaled(self, factor: Scalar, relative_sd: float | None = None) -> "Uncertainty":
+        """With the activities in other units. The factor's uncertainty, if given, is a new source."""
         is_activity = jnp.arange(len(self.values)) < 2 * len(self.values) // 3
         factors = jnp.where(is_activity, factor, 1)
-        error = relative_sd * factor * self.values * is_activity
-        covariances = self.covariances * jnp.outer(factors, factors)
-        return Uncertainty(
-            factors * self.values, jnp.concatenate([covariances, jnp.outer(error, error)[None]])
-        )
+        values, covariances = factors * self.values, self.covariances * jnp.outer(factors, factors)
+        if relative_sd is None:
+            return Uncertainty(values, covariances)
+        error = relative_sd * values * is_activity
+        return Uncertainty(values, jnp.concatenate([covariances, jnp.outer(error, error)[None]]))
 
     def _interval(self, value: Array, slopes: dict[int, Array]) -> Interval:
         gradient = (

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from margpl.boundary.level_set import Boundary
 from margpl.boundary.regions import fractions_and_distances, region_sizes
-from margpl.boundary.window import Window, window_around
+from margpl.boundary.window import Window, outlines_and_sd, window_around
 from margpl.errors import InputError
 from margpl.geometry.grid import Grid
 from margpl.geometry.image import Image
@@ -57,15 +58,31 @@ def regional_uptake(image: Image, boundary: Boundary) -> Uptake:
 
 
 def uptake_gauge(boundary: Boundary, grid: Grid) -> UptakeGauge:
+    require_measurable(boundary, grid)
     certain = Boundary.exact(*boundary.shapes)
-    gauge = _gauge(certain, window_around(certain, grid, SHELL_VOXELS * grid.voxel_size))
-    seen = gauge.share_in_field
-    if is_concrete(seen) and seen.min() < 0.5:
+    return _gauge(certain, window_around(certain, grid, SHELL_VOXELS * grid.voxel_size))
+
+
+def require_measurable(boundary: Boundary, grid: Grid) -> None:
+    """Refuse a region that is smaller than a voxel, or mostly outside the grid."""
+    if boundary.ndim != grid.ndim:
+        raise InputError(f"The boundary is {boundary.ndim}D, but the grid is {grid.ndim}D.")
+    if not is_concrete(boundary):
+        return
+    with jax.ensure_compile_time_eval():
+        volume_ml = np.asarray(region_sizes(boundary, grid).volume_ml)
+    from_middle = grid.to_indices(outlines_and_sd(boundary)[0]) - (np.array(grid.shape) - 1) / 2
+    seen = np.all(np.abs(from_middle) <= np.array(grid.shape) / 2, axis=-1).mean(axis=1)
+    if volume_ml.min() < grid.voxel_ml:
         raise InputError(
-            f"Only {seen.min():.0%} of region {seen.argmin() + 1} lies in the emission image: "
+            f"Region {volume_ml.argmin() + 1} holds {volume_ml.min():.2g} mL, which is less than one voxel of the "
+            f"scan ({grid.voxel_ml:.2g} mL), so its uptake cannot be measured. Enlarge it, or leave it out."
+        )
+    if seen.min() < 0.4:
+        raise InputError(
+            f"Only {seen.min():.0%} of region {seen.argmin() + 1}'s surface lies in the emission image: "
             "the anatomy and the scan do not overlap there. Check that they are registered."
         )
-    return gauge
 
 
 @functools.partial(jax.jit, static_argnames="window")

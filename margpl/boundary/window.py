@@ -45,8 +45,7 @@ def window_around(boundary: Boundary, grid: Grid, margin: float) -> Window:
         raise InputError(f"The boundary is {boundary.ndim}D, but the grid is {grid.ndim}D.")
     if margin == math.inf or not is_concrete(boundary):
         return Window(grid, (0,) * grid.ndim, grid)
-    with jax.ensure_compile_time_eval():
-        outlines, sd = map(np.asarray, _extent(boundary))
+    outlines, sd = outlines_and_sd(boundary)
     indices = grid.to_indices(outlines.reshape(-1, grid.ndim))
     # Distances are taken to a tangent plane, which is nearer than a point far along a slanting ray.
     reach = (1.5 * margin + REACH_IN_SDS * sd) * np.linalg.norm(np.linalg.inv(grid.steps), axis=1) + 1
@@ -58,7 +57,7 @@ def window_around(boundary: Boundary, grid: Grid, margin: float) -> Window:
 
 def bounds(boundary: Boundary) -> tuple[Float[np.ndarray, " dim"], Float[np.ndarray, " dim"]]:
     """The lowest and the highest corner of a box, in the world, that holds wherever the regions may be."""
-    outlines, sd = map(np.asarray, _extent(boundary))
+    outlines, sd = outlines_and_sd(boundary)
     margin = REACH_IN_SDS * sd + 0.05 * np.ptp(outlines, axis=1).max()
     return outlines.min(axis=(0, 1)) - margin, outlines.max(axis=(0, 1)) + margin
 
@@ -67,11 +66,17 @@ def neighbourhoods(boundary: Boundary, gap: float) -> list[tuple[int, ...]]:
     """The regions in groups: any two within `gap` mm of each other share one. Under `jit`, all do."""
     if len(boundary.shapes) == 1 or not is_concrete(boundary):
         return [tuple(range(len(boundary.shapes)))]
-    with jax.ensure_compile_time_eval():
-        outlines = np.asarray(_extent(boundary)[0])
+    outlines, _ = outlines_and_sd(boundary)
     gaps = np.array([[cdist(first, second).min() for second in outlines] for first in outlines])
     count, labels = connected_components(gaps < gap)
     return [tuple(np.flatnonzero(labels == label).tolist()) for label in range(count)]
+
+
+def outlines_and_sd(boundary: Boundary) -> tuple[Float[np.ndarray, "region point dim"], float]:
+    """Points on each mean boundary, and the largest standard deviation at any of them."""
+    with jax.ensure_compile_time_eval():
+        outlines, sd = _extent(boundary)
+    return np.asarray(outlines), float(sd)
 
 
 @jax.jit

@@ -29,6 +29,7 @@ from margpl.io.scan import Scan
 from margpl.io.scan_model import scan_projector
 from margpl.io.transforms import write_transform
 from margpl.io.weights import write_weights
+from margpl.methods.gaps import gaps
 from margpl.methods.problem import Problem
 from margpl.methods.table import estimate
 from margpl.penalties.averages import average_weights
@@ -69,7 +70,7 @@ def reconstruct(
         matrix_for = placement.matrices(scan, physics.ct or physics.mu, mri, regions.mask or ())
         placed = mri and transformed(mri, matrix_for(None))
         scan, position = _positioned(scan, mu, placed)
-        notes = [*scan.notes, *position, *decay]
+        notes = [*scan.notes, *position, *_gap_notes(scan), *decay]
         for note in notes:
             console.print(note)
 
@@ -144,6 +145,15 @@ def _positioned(scan: Scan, mu: Image | None, mri: Image | None) -> tuple[Scan, 
                 "The rest is taken for air."
             )
     return dataclasses.replace(scan, geometry=geometry), notes
+
+
+def _gap_notes(scan: Scan) -> list[str]:
+    empty = zip(("view", "row"), gaps(np.asarray(scan.counts)), strict=True)
+    return [
+        f"{each.sum()} {name}(s) are empty, and are taken as not measured."
+        for name, each in empty
+        if each.any()
+    ]
 
 
 def _require_in_field(field: Grid, anatomy: Image | None) -> None:

@@ -21,17 +21,18 @@ from margpl.rivals.bowsher import bowsher_penalty
 from margpl.rivals.kernel import anatomical_kernel
 from margpl.rivals.parallel_level_sets import parallel_level_sets
 from margpl.rivals.relative_difference import RelativeDifference
-from margpl.uptake import uptake_gauge
+from margpl.uptake import UptakeGauge
 
 EM_ITERATIONS = 4
 Model = tuple[Any, Diagnostics]
 
 
 class Scale(NamedTuple):
-    """The scan's grid, and its mean activity."""
+    """The scan's grid and mean activity, and the gauge of the regions' uptake on that grid."""
 
     grid: Grid
     level: Array
+    gauge: UptakeGauge | None
 
 
 def _quadratic(weights: Weights, **diagnostics: Array) -> Model:
@@ -72,8 +73,8 @@ def marginal(boundary: Boundary, scale: Scale, options: Options) -> Model:
 
 
 def matched(boundary: Boundary, scale: Scale, options: Options) -> Model:
-    contrast = uptake_gauge(boundary, scale.grid).contrast
-    return matched_penalty(boundary, scale.grid, contrast, 1.0, diagonals=options.diagonals), {}
+    assert scale.gauge is not None
+    return matched_penalty(boundary, scale.grid, scale.gauge.contrast, 1.0, diagonals=options.diagonals), {}
 
 
 def refined(boundary: Boundary, scale: Scale, options: Options) -> Model:

@@ -12,8 +12,11 @@ from numpy.typing import ArrayLike
 from margpl.boundary.level_set import Boundary
 from margpl.errors import InputError
 from margpl.intervals import Uncertainty
+from margpl.methods.gaps import gaps
+from margpl.numerics import Scalar
 from margpl.penalties.schemes import Scheme
 from margpl.projectors.projector import Projector
+from margpl.projectors.scaled import ScaledProjector
 from margpl.pytrees import is_concrete
 from margpl.solvers.result import Reconstruction
 from margpl.solvers.start import Start, warm_start
@@ -32,6 +35,13 @@ class Problem(NamedTuple):
 
     @staticmethod
     def of(counts: ArrayLike, projector: Projector, additive: ArrayLike = 0.0) -> "Problem":
+        """Views and rows in which the detector plainly did not count are left out of the model."""
+        if is_concrete(counts) and np.shape(counts) == projector.data_shape and np.ndim(counts) in (2, 3):
+            views, rows = gaps(np.asarray(counts))
+            if views.any() or rows.any():
+                live = 1.0 * np.outer(~views, ~rows).reshape(len(views), 1, *np.shape(counts)[2:])
+                projector = ScaledProjector(projector, jnp.asarray(live))
+                additive = np.broadcast_to(live, np.shape(counts)) * np.asarray(additive)
         start = warm_start(counts, projector, additive=additive)
         if is_concrete(start) and not start.mean_activity > 0:
             raise InputError("The projections hold no counts from the field of view.")
@@ -45,6 +55,15 @@ class Problem(NamedTuple):
                     f"The additive term totals {extra:.4g}, which is more than all {total:.4g} counts."
                 )
         return Problem(jnp.asarray(counts, float), projector, jnp.asarray(additive, float), start)
+
+    def scaled(self, factor: Scalar) -> "Problem":
+        """As if the counts were in other units."""
+        levels = {
+            name: factor * getattr(self.start, name) for name in ("image", "mean_activity", "background")
+        }
+        return Problem(
+            factor * self.counts, self.projector, factor * self.additive, self.start._replace(**levels)
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,8 +110,8 @@ class Estimate(NamedTuple):
     uncertainty: Uncertainty | None = None
     boundary: Boundary | None = None
 
-    def scaled(self, factor: float, relative_sd: float = 0.0) -> "Estimate":
-        """In other units, such as Bq/mL, by a factor that has this standard uncertainty."""
+    def scaled(self, factor: Scalar, relative_sd: float | None = None) -> "Estimate":
+        """In other units, such as Bq/mL, by a factor that may have a standard uncertainty."""
         uptake = self.uptake and self.uptake._replace(
             **{name: factor * getattr(self.uptake, name) for name in ("mean", "total", "plain_mean")}
         )

@@ -19,6 +19,7 @@ from margpl.solvers.evidence import FIRST_BETA, Choice, beta_for_resolution, bet
 from margpl.solvers.likelihood import Likelihood, poisson_likelihood
 from margpl.uptake import Uptake
 
+MOST_COUNTS_PER_BIN = 1e4
 Beta = Float[Array, ""] | None
 
 
@@ -82,6 +83,9 @@ def solve_refined(problem: Problem, model: RegionModel, beta: Beta, options: Opt
         raise InputError(
             "The method 'refined' needs β above 0: without smoothness a boundary explains nothing."
         )
+    # Beyond this many counts, the model's own error outweighs the noise, and must not be chased.
+    share = jnp.minimum(MOST_COUNTS_PER_BIN / problem.counts.mean(), 1)
+    problem = problem if is_concrete(share) and share == 1 else problem.scaled(share)
     from_data = beta is None and options.resolution_mm is None
     first = _choice(
         problem, Quadratic(model.uniform, 1.0), jnp.array(FIRST_BETA) if from_data else beta, options
@@ -97,12 +101,14 @@ def solve_refined(problem: Problem, model: RegionModel, beta: Beta, options: Opt
     )
     means, _, volumes = found.uncertainty.values.reshape(3, -1)
     diagnostics = {
-        "beta_absolute": found.beta,
+        "beta_absolute": found.beta * share,
         "anatomy_shift_mm": found.shift_mm,
         "anatomy_disagrees": found.disagrees,
+        "region_counts": found.counts / share,
         "missed_shifts_mm": found.missed_shifts_mm,
     }
     means = jnp.maximum(means, 0)
     uptake = Uptake(volumes, means, means * volumes, found.plain_means, found.ml_in_field / volumes)
     beta = _relative(problem, beta, found.beta)
-    return Estimate(found.reconstruction, diagnostics, beta, uptake, found.uncertainty, found.boundary)
+    estimate = Estimate(found.reconstruction, diagnostics, beta, uptake, found.uncertainty, found.boundary)
+    return estimate.scaled(1 / share)

@@ -14,7 +14,7 @@ from margpl.methods.problem import Diagnostics, Estimate, Options, Problem, Side
 from margpl.methods.solving import Beta, solve_by_em, solve_penalized, solve_refined
 from margpl.numerics import Scalar
 from margpl.pytrees import is_concrete
-from margpl.uptake import UptakeGauge, uptake_gauge
+from margpl.uptake import UptakeGauge, require_measurable, uptake_gauge
 
 DEFAULT_OPTIONS = Options()
 
@@ -40,14 +40,18 @@ class Method:
     def prepare(
         self, problem: Problem, side: SideInformation, options: Options
     ) -> tuple[Prepared, Diagnostics]:
-        scale = models.Scale(problem.projector.grid, problem.start.mean_activity)
-        gauge = None if side.boundary is None else uptake_gauge(side.boundary, scale.grid)
+        grid, gauge = problem.projector.grid, None
+        if side.boundary is not None and self.solver is solve_refined:  # It measures by its own model.
+            require_measurable(side.boundary, grid)
+        elif side.boundary is not None:
+            gauge = uptake_gauge(side.boundary, grid)
+        scale = models.Scale(grid, problem.start.mean_activity, gauge)
         model, diagnostics = self.model(self.needs and getattr(side, self.needs), scale, options)
         return Prepared(model, gauge), diagnostics
 
     def solve(self, problem: Problem, prepared: Prepared, beta: Beta, options: Options) -> Estimate:
         found = self.solver(problem, prepared.model, beta, options)
-        if found.uptake is None and prepared.gauge is not None:
+        if prepared.gauge is not None:
             return found._replace(uptake=prepared.gauge(found.reconstruction.image))
         return found
 

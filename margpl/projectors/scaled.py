@@ -12,7 +12,7 @@ from margpl.pytrees import is_concrete, pytree
 
 @pytree
 class ScaledProjector(Wrapper):
-    factors: Float[Array, "view *bins"]
+    factors: Float[Array, "view *#bins"]
 
     def forward(self, image: Float[Array, "*grid"], views: Views | None = None) -> Float[Array, "view *bins"]:
         return self.projector.forward(image, views) * self._of(views)
@@ -20,7 +20,7 @@ class ScaledProjector(Wrapper):
     def adjoint(self, data: Float[Array, "view *bins"], views: Views | None = None) -> Float[Array, "*grid"]:
         return self.projector.adjoint(data * self._of(views), views)
 
-    def _of(self, views: Views | None) -> Float[Array, "view *bins"]:
+    def _of(self, views: Views | None) -> Float[Array, "view *#bins"]:
         return self.factors if views is None else self.factors[views]
 
 

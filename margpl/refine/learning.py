@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from margpl.geometry.neighbours import eroded, smoothed
+from margpl.numerics import Scalar
 from margpl.penalties.quadratic import Quadratic, Weights, squared_differences
 from margpl.refine.model import AroundTemplate, RegionModel
 from margpl.refine.newton import Parts
@@ -16,6 +17,7 @@ from margpl.solvers.start import Start
 RIM_VOXELS = 3
 EDGE = 0.1  # A slope above this share of the background, per voxel, is taken for an edge.
 LEAST_WEIGHT = 0.01
+STIFF_BETA = 3.0
 
 
 def surroundings(start: Start, model: RegionModel, parts: Parts) -> Float[Array, " region"]:
@@ -30,8 +32,13 @@ def surroundings(start: Start, model: RegionModel, parts: Parts) -> Float[Array,
     )
 
 
+def _excess(start: Start, beta: Scalar) -> Float[Array, ""]:
+    """How many times β is above `STIFF_BETA`. Edges must stay free all the same, or they drag the regions."""
+    return jnp.maximum(beta / start.absolute_beta(STIFF_BETA), 1)
+
+
 def first_weights(
-    start: Start, model: RegionModel, parts: Parts, is_alone: Bool[Array, " region"]
+    start: Start, model: RegionModel, parts: Parts, is_alone: Bool[Array, " region"], beta: Scalar
 ) -> Weights:
     """The object's edge starts free, or it would draw the regions to itself, unless it is a region's own."""
     reaches = jnp.where(is_alone, 2 * RIM_VOXELS, 0)
@@ -41,7 +48,9 @@ def first_weights(
             for group, part in zip(model.groups, parts, strict=True)
         ]
     )
-    return model.uniform.scaled(jnp.where(eroded(start.in_object | (own > 0), RIM_VOXELS), 1, LEAST_WEIGHT))
+    return model.uniform.scaled(
+        jnp.where(eroded(start.in_object | (own > 0), RIM_VOXELS), 1, LEAST_WEIGHT / _excess(start, beta))
+    )
 
 
 def learn_penalty(start: Start, model: RegionModel, state: State, choose_beta: bool) -> AroundTemplate:
@@ -52,7 +61,8 @@ def learn_penalty(start: Start, model: RegionModel, state: State, choose_beta: b
         * model.uniform.values
         / (EDGE * start.local_level) ** 2
     )
-    flatness = jnp.maximum(1 / (1 + smoothed(steps.sum(axis=0), jnp.ones(smooth.shape, bool))), LEAST_WEIGHT)
+    roughness = jnp.minimum(smoothed(steps.sum(axis=0), jnp.ones(smooth.shape, bool)), 1 / LEAST_WEIGHT - 1)
+    flatness = 1 / (1 + roughness * _excess(start, penalty.beta))
     factor = jnp.ones(())
     if choose_beta:
         # Edges say nothing of how smooth the tissue is. Nor does the object's rim, unless it has no more.

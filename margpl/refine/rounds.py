@@ -40,6 +40,7 @@ class Refinement(NamedTuple):
     Attributes:
         boundary: The regions' posterior, given both the anatomy and the scan.
         beta: The paper's β.
+        counts: What each region would give at its own activity or, if that is higher, at its background's.
         shift_mm: How far the data moved all the regions together.
         disagrees: Whether they needed a larger shift than the posterior allows, which was then let free.
         missed_shifts_mm: Not zero for a region that seems to have missed its activity, which lies this way.
@@ -50,6 +51,7 @@ class Refinement(NamedTuple):
     uncertainty: Uncertainty
     plain_means: Float[Array, " region"]
     ml_in_field: Float[Array, " region"]
+    counts: Float[Array, " region"]
     beta: Float[Array, ""]
     shift_mm: Float[Array, " dim"]
     disagrees: Bool[Array, ""]
@@ -77,7 +79,7 @@ def init(likelihood: Likelihood, start: Start, model: RegionModel, beta: Float[A
         result=Reconstruction(start.image, no, passes, jnp.asarray(jnp.inf, float)),
         template=Template.at(parameters, parts),
         penalty=AroundTemplate(
-            first_weights(start, model, parts, around < ALONE), jnp.zeros(grid.shape), beta
+            first_weights(start, model, parts, around < ALONE, beta), jnp.zeros(grid.shape), beta
         ),
         data_spectra=tuple(spectra),
         # Sharpening digs a trench around a region, and the activity there must not fall below zero.
@@ -93,10 +95,12 @@ def init(likelihood: Likelihood, start: Start, model: RegionModel, beta: Float[A
 def _move_template(likelihood: Likelihood, start: Start, model: RegionModel, state: State) -> State:
     """Fit the template, and let the image follow as the local model predicts."""
     image, curvatures = state.result.image, curvatures_of(model, state)
-    resistance = state.penalty.quadratic_at(image, start.sensitivity > 0).gradient(image)
+    local = state.penalty.quadratic_at(image, start.sensitivity > 0)
+    resistance = local.gradient(image)
     unbalanced = likelihood.projector.adjoint(likelihood.counts / likelihood.expected(image) - 1) - resistance
-    # A voxel that is held at zero cannot act on its gradient.
-    unbalanced = jnp.maximum(unbalanced, -start.sensitivity * image / start.background)
+    # A voxel cannot act on more of its gradient than would take it to zero.
+    stiffness = start.sensitivity / start.background + local.quadratic.diagonal()
+    unbalanced = jnp.maximum(unbalanced, -stiffness * image)
     forces = [
         jnp.fft.rfftn(window.cut(resistance))
         + (1 - curvature.resolved) * jnp.fft.rfftn(window.cut(unbalanced))
@@ -216,6 +220,7 @@ def _finish(model: RegionModel, state: State, start: Start) -> Refinement:
         uncertainty=state.uncertainty,
         plain_means=sums(image) / sums(jnp.ones_like(image)),
         ml_in_field=sums(1.0 * (start.sensitivity > 0)) * model.windows[0].grid.voxel_ml,
+        counts=sums(start.sensitivity) * state.uncertainty.values.reshape(3, -1)[:2].max(axis=0),
         beta=jnp.asarray(state.penalty.beta),
         shift_mm=shift_mm(model, state),
         missed_shifts_mm=missed_shifts(start, model, state),

@@ -13,6 +13,7 @@ from margpl.reports.study import Study
 
 LIMITS = ("mean_low", "mean_high", "total_low", "total_high")
 LEAST_SHARE_IN_FIELD = 0.9
+LEAST_COUNTS = 50  # With fewer, the errors are far from Gaussian.
 INTERVALS = "95% limits: mean {mean_low:.4g} to {mean_high:.4g}, total {total_low:.4g} to {total_high:.4g}."
 
 
@@ -38,6 +39,8 @@ def _why_no_interval(estimate: Estimate, region: int) -> str | None:
             "No interval: THE REGION SEEMS TO MISS ITS ACTIVITY. Its shape stands out far more if moved by "
             f"{_in_ras(missed)}. Correct the registration, and run again."
         )
+    if estimate.diagnostics["region_counts"][region] < LEAST_COUNTS:
+        return f"No interval: fewer than {LEAST_COUNTS} counts come from the region."
     return None if estimate.reconstruction.converged else "No interval: the solver did not converge."
 
 
