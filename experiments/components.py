@@ -23,14 +23,14 @@ Average = Callable[[jax.Array, mp.Boundary], mp.Weights]
 
 def averages(grid: mp.Grid, quick: bool) -> Iterator[tuple[str, int, Average]]:
     def principal(_: jax.Array, boundary: mp.Boundary, **settings: int) -> mp.Weights:
-        return mp.principal_component_weights(boundary, grid, **settings)[0]
+        return mp.paper.principal_component_weights(boundary, grid, **settings)[0]
 
     def random(key: jax.Array, boundary: mp.Boundary, samples: int) -> mp.Weights:
-        return mp.monte_carlo_weights(key, boundary, grid, samples=samples)
+        return mp.paper.monte_carlo_weights(key, boundary, grid, samples=samples)
 
     def paper(_: jax.Array, boundary: mp.Boundary, steps: int) -> mp.Weights:
-        return mp.pixel_domain_weights(
-            mp.radial_posterior(boundary), grid, components=PAPER_COMPONENTS, steps=steps
+        return mp.paper.pixel_domain_weights(
+            mp.paper.radial_posterior(boundary), grid, components=PAPER_COMPONENTS, steps=steps
         )
 
     few = slice(1 if quick else None)

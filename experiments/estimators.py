@@ -21,8 +21,8 @@ def main(run: Run) -> None:
     truth = mp.Spline.through(scene.outline.centre, scene.outline.radius, DEFAULT_KNOTS[2])
     points, pixel = scene.outline.outline(), scene.anatomy.grid.voxel_size
     cosines = crossing(truth.rays(points), truth.coefficients).cosine
-    band = mp.band_around(scene.anatomy, truth)
-    model = mp.fit_model(band, truth.coefficients)
+    band = mp.paper.band_around(scene.anatomy, truth)
+    model = mp.paper.fit_model(band, truth.coefficients)
 
     def radial_errors(key: jax.Array, noise: float, estimator: str) -> jax.Array:
         boundary = simulate_boundary(key, scene, mp.Conditions(0.0, mri_noise=noise), estimator=estimator)
@@ -33,8 +33,8 @@ def main(run: Run) -> None:
     for estimator in run.size(ESTIMATORS, ESTIMATORS[:1]):
         for noise in run.size(NOISES, NOISES[2:4]):
             errors = np.asarray(simulate(run.keys(300), noise, estimator))
-            information = mp.expected_information(model._replace(log_noise=jnp.log(noise)), band)
-            bound = float(jnp.sqrt(jnp.mean(mp.cramer_rao_bound(information, directions) ** 2))) / pixel
+            information = mp.paper.expected_information(model._replace(log_noise=jnp.log(noise)), band)
+            bound = float(jnp.sqrt(jnp.mean(mp.paper.cramer_rao_bound(information, directions) ** 2))) / pixel
             spread = np.sqrt(np.mean((errors - errors.mean(axis=0)) ** 2, axis=1))
             rows.append(
                 {"estimator": estimator, "mri_noise": noise, "bound_pixels": bound}

@@ -24,7 +24,7 @@ KNOTS = DEFAULT_KNOTS[2]
 
 
 def sample_posterior(
-    key: jax.Array, band: Band, mode: mp.MriModel, prior: ShapePrior, draws: int
+    key: jax.Array, band: Band, mode: mp.paper.MriModel, prior: ShapePrior, draws: int
 ) -> tuple[jax.Array, jax.Array]:
     """Draws of θ by the No-U-Turn sampler over all of the model's parameters, and the acceptance rate."""
     origin, unravel = ravel_pytree(mode)
@@ -36,7 +36,7 @@ def sample_posterior(
         model = unravel(origin + root @ position)
         away = model.coefficients - prior.mean
         priors = away @ prior.precision @ away + ((model.log_blur - log_pixel) / LOG_BLUR_SD) ** 2
-        return mp.log_likelihood(model, band) - priors / 2
+        return mp.paper.log_likelihood(model, band) - priors / 2
 
     warm_up_key, chain_key = jax.random.split(key)
     warm_up = blackjax.window_adaptation(blackjax.nuts, log_density, max_num_doublings=6)
@@ -68,11 +68,13 @@ def main(run: Run) -> None:
         measured = []
         for key in run.keys(8):
             image_key, chain_key = jax.random.split(key)
-            band = mp.band_around(noisy_image(image_key, scene.anatomy, noise), guess)
-            mode = mp.fit_model(band, guess.coefficients, prior)
+            band = mp.paper.band_around(noisy_image(image_key, scene.anatomy, noise), guess)
+            mode = mp.paper.fit_model(band, guess.coefficients, prior)
             coefficients, acceptance = sample(chain_key, band, mode, prior, draws)
-            root = square_root(mp.observed_information(mode, band))  # As `fit_boundary` does: never negative.
-            sds = mp.cramer_rao_bound(root @ root + prior.precision, directions)
+            root = square_root(
+                mp.paper.observed_information(mode, band)
+            )  # As `fit_boundary` does: never negative.
+            sds = mp.paper.cramer_rao_bound(root @ root + prior.precision, directions)
             scores = np.asarray((coefficients - mode.coefficients) @ basis.T / sds)
             effective = float(np.median(blackjax.ess(scores[None])))
             # What exact draws from the Gaussian would give, with as many effective samples.

@@ -22,10 +22,10 @@ def main(run: Run) -> None:
     def weight_errors(key: jax.Array, sd: float, scheme: mp.Smooth) -> tuple[jax.Array, jax.Array]:
         boundary = simulate_boundary(key, scene, mp.Conditions(0.0, boundary_sd=sd))
         samples = run.size(20_000, 100)
-        reference = mp.monte_carlo_weights(
+        reference = mp.paper.monte_carlo_weights(
             jax.random.fold_in(key, 1), boundary, grid, scheme, samples=samples
         )
-        corrected, clipped = mp.taylor_weights(boundary, grid, scheme)
+        corrected, clipped = mp.paper.taylor_weights(boundary, grid, scheme)
         found = (
             mp.plugin_weights(boundary, grid, scheme),
             corrected,

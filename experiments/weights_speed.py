@@ -24,7 +24,7 @@ def main(run: Run) -> None:
         "RMS at the boundary": lambda e: np.sqrt(np.mean(e[near] ** 2)),
     }
     rows, keys = [], jax.random.split(jax.random.key(run.seed), 64)
-    draw = functools.partial(mp.monte_carlo_weights, boundary=boundary, grid=grid)
+    draw = functools.partial(mp.paper.monte_carlo_weights, boundary=boundary, grid=grid)
     for name, measure in measures.items():
         total = np.zeros_like(exact, float)
         for batches, key in enumerate(keys, 1):

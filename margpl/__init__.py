@@ -1,5 +1,6 @@
 """SPECT and PET reconstruction guided by an MRI boundary that is itself uncertain."""
 
+from margpl import paper
 from margpl.boundary.from_masks import mask_boundary
 from margpl.boundary.level_set import Boundary
 from margpl.boundary.regions import region_probability, region_sizes
@@ -20,27 +21,15 @@ from margpl.io.transforms import read_transform
 from margpl.io.weights import write_weights
 from margpl.methods.problem import Estimate, Options, Problem
 from margpl.methods.table import estimate
-from margpl.mri.edges import edge_radii
-from margpl.mri.fisher import cramer_rao_bound, expected_information, observed_information
-from margpl.mri.fit import fit_model
-from margpl.mri.likelihood import MriModel, band_around, log_likelihood
 from margpl.mri.posterior import fit_boundary
-from margpl.mri.prior import learn_prior
 from margpl.mri.snapping import snap_to_edges
-from margpl.penalties.averages import (
-    average_weights,
-    monte_carlo_weights,
-    plugin_weights,
-    principal_component_weights,
-)
-from margpl.penalties.marginal import marginal_penalty
-from margpl.penalties.quadratic import Quadratic, Weights, uniform_weights
-from margpl.penalties.radial import pixel_domain_weights, radial_posterior
+from margpl.penalties.averages import average_weights, plugin_weights
+from margpl.penalties.quadratic import LocalModel, Quadratic, Weights, uniform_weights
 from margpl.penalties.schemes import Binary, Dilated, Smooth
-from margpl.penalties.taylor import taylor_weights
 from margpl.projectors.attenuation import attenuation_from_ct
 from margpl.projectors.collimator import Collimator
 from margpl.projectors.custom import adjoint_mismatch, function_projector, matrix_projector, pair_projector
+from margpl.projectors.list_mode import list_mode_scan
 from margpl.projectors.pet import pet_projector
 from margpl.projectors.pet_geometry import PetGeometry
 from margpl.projectors.spect import spect_projector
@@ -50,7 +39,7 @@ from margpl.simulation.experiment import Conditions, Variant, experiment
 from margpl.simulation.phantoms import Lesion, Phantom
 from margpl.simulation.scene import make_scene
 from margpl.solvers.accelerated import reconstruct
-from margpl.solvers.em import de_pierro, osem
+from margpl.solvers.em import osem
 from margpl.solvers.result import Reconstruction
 from margpl.solvers.start import warm_start
 from margpl.sweeps.config import Sweep, read_sweep
@@ -70,7 +59,7 @@ __all__ = [
     "InputError",
     "Interval",
     "Lesion",
-    "MriModel",
+    "LocalModel",
     "Options",
     "PetGeometry",
     "Phantom",
@@ -88,31 +77,19 @@ __all__ = [
     "adjoint_mismatch",
     "attenuation_from_ct",
     "average_weights",
-    "band_around",
-    "cramer_rao_bound",
-    "de_pierro",
-    "edge_radii",
     "estimate",
-    "expected_information",
     "experiment",
     "fit_boundary",
-    "fit_model",
     "function_projector",
-    "learn_prior",
-    "log_likelihood",
+    "list_mode_scan",
     "make_scene",
-    "marginal_penalty",
     "mask_boundary",
     "matrix_projector",
-    "monte_carlo_weights",
-    "observed_information",
     "osem",
     "pair_projector",
+    "paper",
     "pet_projector",
-    "pixel_domain_weights",
     "plugin_weights",
-    "principal_component_weights",
-    "radial_posterior",
     "read_boundary",
     "read_image",
     "read_masks",
@@ -129,7 +106,6 @@ __all__ = [
     "spect_projector",
     "spread_over_devices",
     "sweep",
-    "taylor_weights",
     "transformed",
     "uniform_weights",
     "warm_start",

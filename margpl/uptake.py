@@ -75,7 +75,7 @@ def require_measurable(boundary: Boundary, grid: Grid) -> None:
     seen = np.all(np.abs(from_middle) <= np.array(grid.shape) / 2, axis=-1).mean(axis=1)
     if volume_ml.min() < grid.voxel_ml:
         raise InputError(
-            f"Region {volume_ml.argmin() + 1} holds {volume_ml.min():.2g} mL, which is less than one voxel of the "
+            f"Region {volume_ml.argmin() + 1} holds {volume_ml.min():.2g} mL, less than a voxel of the "
             f"scan ({grid.voxel_ml:.2g} mL), so its uptake cannot be measured. Enlarge it, or leave it out."
         )
     if seen.min() < 0.4:

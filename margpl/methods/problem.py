@@ -45,7 +45,7 @@ class Problem(NamedTuple):
         start = warm_start(counts, projector, additive=additive)
         if is_concrete(start) and not start.mean_activity > 0:
             raise InputError("The projections hold no counts from the field of view.")
-        if is_concrete(counts, additive):
+        if is_concrete(counts, additive) and not getattr(projector, "is_list_mode", False):
             total, extra = (
                 np.asarray(counts, float).sum(),
                 np.asarray(additive, float).mean() * np.size(counts),

@@ -30,6 +30,7 @@ class FunctionProjector:
     has_subsets: bool = static()
     grid: Grid = static()
     data_shape: tuple[int, ...] = static()
+    is_list_mode: bool = static(default=False)
 
     @property
     def excess_blur(self) -> tuple[float, ...]:
@@ -95,7 +96,7 @@ def pair_projector(
     data_shape: Sequence[int],
     *,
     takes_views: bool = False,
-) -> Projector:
+) -> FunctionProjector:
     """Another package's `forward(image)` and `back(data)`, as functions of NumPy arrays.
 
     With `takes_views`, both get a second argument: the indices, along the data's first axis, to compute. That
@@ -124,7 +125,7 @@ def pair_projector(
     return _checked(FunctionProjector(jax.jit(project), jax.jit(back_project), takes_views, grid, shape))
 
 
-def _checked(projector: Projector) -> Projector:
+def _checked(projector: FunctionProjector) -> FunctionProjector:
     mismatch = _mismatch(projector)
     if is_concrete(mismatch) and not mismatch < LARGEST_MISMATCH:
         raise InputError(

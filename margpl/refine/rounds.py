@@ -64,7 +64,7 @@ def init(likelihood: Likelihood, start: Start, model: RegionModel, beta: Float[A
     parameters, expected = first_guess(model.boundary), likelihood.expected(start.image)
     parts = model.linearize(parameters, jnp.zeros(grid.ndim))  # With no contrast yet, blur does not matter.
     around = surroundings(start, model, parts)
-    certainty = likelihood.projector.adjoint(1 / (expected + 0.1 * expected.mean()))
+    certainty = likelihood.projector.adjoint(likelihood.information(expected, 0.1 * expected.mean()))
     spectra = []
     for (members, window), part in zip(model.groups, parts, strict=True):
         centre = model.boundary.regions(*members).pivot

@@ -7,6 +7,7 @@ from jaxtyping import Array, Float, Int
 from numpy.typing import ArrayLike
 
 from margpl.errors import InputError
+from margpl.numerics import Scalar, divide
 from margpl.projectors.projector import Projector, Views
 from margpl.pytrees import is_concrete, pytree, static
 
@@ -54,6 +55,14 @@ class Likelihood:
 
         empty = jnp.zeros(self.projector.grid.shape)
         return jax.lax.scan(add, (empty, empty), self.subset_table)[0]
+
+    def information(self, expected: Float[Array, "view *bins"], least: Scalar) -> Float[Array, "view *bins"]:
+        """Each bin's Fisher information about its expected counts, of which it has at least `least`."""
+        if getattr(
+            self.projector, "is_list_mode", False
+        ):  # Lines with no event are missing, so it is observed.
+            return divide(self.counts, expected) ** 2
+        return 1 / (expected + least)
 
     def gain(
         self, expected: Float[Array, "view *bins"], change: Float[Array, "view *bins"]

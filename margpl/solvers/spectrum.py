@@ -52,7 +52,9 @@ def data_spectrum(
     """F: the Fisher information Aᵀ diag(1/expected) A, from its response to a point at `voxel`."""
     projector = likelihood.projector
     point = projector.forward(jnp.zeros(projector.grid.shape).at[*voxel].set(1))
-    response = projector.adjoint(point / (expected + 0.01 * jnp.vdot(point, expected) / point.sum()))
+    response = projector.adjoint(
+        point * likelihood.information(expected, 0.01 * jnp.vdot(point, expected) / point.sum())
+    )
     for axis, size in enumerate(shape):
         # The response falls off slowly, and cutting it sharply would ring.
         lags = np.fft.fftfreq(size, 1 / size).round().astype(int)

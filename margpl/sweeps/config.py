@@ -230,7 +230,9 @@ def read_sweep(path: str | Path) -> Sweep:
     """Read a sweep from TOML. The phantom's files are relative to that file."""
     path = Path(path)
     try:
-        config = Sweep.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        if not (given := tomllib.loads(path.read_text(encoding="utf-8-sig"))):
+            raise InputError(f"{path}: the file sets nothing. List at least the methods.")
+        config = Sweep.model_validate(given)
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise InputError(f"{path}: this is not valid TOML in UTF-8: {error}.") from error
     except pydantic.ValidationError as error:

@@ -2,16 +2,14 @@
 
 import itertools
 import math
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
 from margpl.methods.table import METHODS
-from margpl.simulation.phantoms import Phantom
 from margpl.sweeps.config import Sweep
-from margpl.sweeps.runs import Progress, Runs, run_sweep
+from margpl.sweeps.runs import Runs, run_sweep
 
 Row = dict[str, Any]
 Samples = Float[np.ndarray, " realisation"]
@@ -65,18 +63,12 @@ def tabulate(runs: Runs) -> list[Row]:
     return rows
 
 
-def sweep(
-    config: Sweep,
-    *,
-    phantom: Phantom | None = None,
-    checkpoint: str | Path | None = None,
-    overwrite: bool = False,
-    progress: Progress | None = None,
-) -> list[Row]:
+def sweep(config: Sweep, **options: Any) -> list[Row]:
     """Run a sweep, and return a row for each cell: ready for `pandas.DataFrame`.
 
     `bias`, `sd` and `rmse` are those of the region's mean, as fractions of the truth. Processes other than
-    the first get no rows. The arguments are those of `run_sweep`.
+    the first get no rows. The options are `phantom`, a `checkpoint` folder from which to resume,
+    `overwrite` and `progress`, as in `run_sweep`.
     """
-    runs = run_sweep(config, phantom=phantom, checkpoint=checkpoint, overwrite=overwrite, progress=progress)
+    runs = run_sweep(config, **options)
     return [] if runs is None else tabulate(runs)

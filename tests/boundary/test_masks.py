@@ -76,7 +76,7 @@ def test_regions_that_touch_move_together_and_their_weights_match_sampling():
     boundary, grid = halves(1.5).with_registration_error(1.0), mp.Grid.centred((20, 20), 3.0)
     left, right = boundary.at(np.array([[0.0, 0], [0, 5]])).loadings
     assert np.all(np.linalg.norm(left + right, axis=1) < 0.4 * np.linalg.norm(left, axis=1))
-    sampled = mp.monte_carlo_weights(jax.random.key(0), boundary, grid, samples=8000)
+    sampled = mp.paper.monte_carlo_weights(jax.random.key(0), boundary, grid, samples=8000)
     np.testing.assert_allclose(mp.average_weights(boundary, grid).values, sampled.values, atol=0.1)
 
 

@@ -20,9 +20,9 @@ def test_the_spread_of_the_estimate_agrees_with_the_inverse_information():
     guess = sphere([0, 0], 14.5)
 
     def fit(noise):
-        band = mp.band_around(mp.Image(DISC + noise, GRID), guess)
-        model = mp.fit_model(band, guess.coefficients)
-        return model.coefficients, mp.observed_information(model, band)
+        band = mp.paper.band_around(mp.Image(DISC + noise, GRID), guess)
+        model = mp.paper.fit_model(band, guess.coefficients)
+        return model.coefficients, mp.paper.observed_information(model, band)
 
     estimates, informations = jax.jit(jax.vmap(fit))(
         0.15 * np.random.default_rng(0).normal(size=(600, 48, 48))
@@ -36,16 +36,19 @@ def test_the_spread_of_the_estimate_agrees_with_the_inverse_information():
 def test_grey_levels_blur_and_noise_are_estimated():
     guess = sphere([0, 0], 15)
     image = noisy(900 - 400 * ellipsoid(GRID, 0, 14.0, blur=1.6), 12)
-    model = mp.fit_model(mp.band_around(image, guess), guess.coefficients)
+    model = mp.paper.fit_model(mp.paper.band_around(image, guess), guess.coefficients)
     found = [model.inside, model.outside, np.exp(model.log_blur), np.exp(model.log_noise)]
     np.testing.assert_allclose(found, [500, 900, 1.6, 12], rtol=0.05)
 
 
 def test_expected_and_observed_information_match_the_analytic_edge():
     guess = sphere([0, 0], 14)
-    band = mp.band_around(noisy(DISC, 0.02), guess)
-    model = mp.fit_model(band, guess.coefficients)._replace(log_noise=jnp.log(0.02))
-    expected, observed = mp.expected_information(model, band), mp.observed_information(model, band)
+    band = mp.paper.band_around(noisy(DISC, 0.02), guess)
+    model = mp.paper.fit_model(band, guess.coefficients)._replace(log_noise=jnp.log(0.02))
+    expected, observed = (
+        mp.paper.expected_information(model, band),
+        mp.paper.observed_information(model, band),
+    )
     np.testing.assert_allclose(observed, expected, atol=0.03 * expected.max())
     # A wave that the grey levels cannot mimic: ∫(∂I/∂r)² across the edge is 1 / (2√π × its width).
     wave = np.cos(2 * np.pi * 2 * np.arange(12) / 12)
@@ -54,7 +57,7 @@ def test_expected_and_observed_information_match_the_analytic_edge():
 
 
 def test_the_bound_at_a_knot():
-    assert mp.cramer_rao_bound(4 * jnp.eye(8), np.array([[1.0, 0]])) == pytest.approx(
+    assert mp.paper.cramer_rao_bound(4 * jnp.eye(8), np.array([[1.0, 0]])) == pytest.approx(
         np.sqrt(18 / 36 / 4), rel=1e-4
     )
 
@@ -90,7 +93,7 @@ def test_grey_levels_that_vary_do_not_move_the_boundary():
 def test_a_bright_speck_nearby_does_not_capture_the_edge():
     x, y = np.moveaxis(world_points(GRID), -1, 0)
     speck = 6.0 * ((np.abs(x - 17.5) < 0.6) & (np.abs(y - 0.5) < 0.6))
-    radii = mp.edge_radii(mp.Image(DISC + 0.3 * speck, GRID), sphere([0, 0], 15), "canny")
+    radii = mp.paper.edge_radii(mp.Image(DISC + 0.3 * speck, GRID), sphere([0, 0], 15), "canny")
     np.testing.assert_allclose(radii, 14, atol=0.5)
 
 

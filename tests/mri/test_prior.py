@@ -11,7 +11,7 @@ from tests.support import ellipsoid
 def test_the_examples_own_errors_are_taken_out_of_their_spread():
     rng, wave = np.random.default_rng(0), np.cos(2 * np.pi * 2 * np.arange(8) / 8) / 2
     shapes = 14 + 2 * rng.normal(size=(300, 1)) * wave + rng.normal(size=(300, 8))
-    prior = mp.learn_prior(
+    prior = mp.paper.learn_prior(
         [mp.Boundary.gaussian(mp.Spline(jnp.zeros(2), shape), np.eye(8)) for shape in jnp.array(shapes)]
     )
     covariance, other = np.linalg.inv(prior.precision), np.roll(wave, 1)
@@ -29,7 +29,7 @@ def test_a_learned_prior_improves_a_fit_to_a_poor_image():
         return mp.Image(jnp.asarray(values), grid), even_directions(40, 2) * semi_axes
 
     fit = jax.jit(lambda image, prior: mp.fit_boundary(image, (0, 0), prior=prior))
-    prior = mp.learn_prior([fit(subject(0.1)[0], None) for _ in range(12)])
+    prior = mp.paper.learn_prior([fit(subject(0.1)[0], None) for _ in range(12)])
     cases = [subject(0.8) for _ in range(12)]
     plain, informed = (
         np.mean([fit(image, p).at(edge).mean ** 2 for image, edge in cases]) for p in (None, prior)

@@ -37,11 +37,13 @@ def test_the_straddle_probability_matches_quadrature(angle):
 def test_the_three_averages_agree(ndim):
     boundary, grid = uncertain_blob(ndim).with_registration_error(1.0), GRIDS[ndim]
     exact = mp.average_weights(boundary, grid, diagonals=True)
-    principal, share = mp.principal_component_weights(boundary, grid, nodes=4096, diagonals=True)
+    principal, share = mp.paper.principal_component_weights(boundary, grid, nodes=4096, diagonals=True)
     assert share == pytest.approx(1)
     assert largest_difference(principal, exact) < 0.02
     assert (
-        largest_difference(mp.monte_carlo_weights(KEY, boundary, grid, samples=10_000, diagonals=True), exact)
+        largest_difference(
+            mp.paper.monte_carlo_weights(KEY, boundary, grid, samples=10_000, diagonals=True), exact
+        )
         < 0.025
     )
     assert largest_difference(mp.plugin_weights(boundary, grid, diagonals=True), exact) > 0.4
@@ -66,7 +68,7 @@ def test_the_average_is_over_splines_with_covariance_the_inverse_information():
 
 def test_few_components_use_a_joint_tensor_grid():
     boundary = mp.Boundary.exact(sphere([0, 0], 14)).with_registration_error(3.0)
-    weights, share = mp.principal_component_weights(boundary, GRIDS[2], components=2, nodes=10_000)
+    weights, share = mp.paper.principal_component_weights(boundary, GRIDS[2], components=2, nodes=10_000)
     assert share > 0.999
     assert largest_difference(weights, mp.average_weights(boundary, GRIDS[2])) < 0.015
 
@@ -78,7 +80,10 @@ def test_zero_covariance_gives_the_plug_in_weights(scheme):
     boundary, grid = uncertain_blob(2, sd=0.0), GRIDS[2]
     plugin = mp.plugin_weights(boundary, grid, scheme)
     assert largest_difference(mp.average_weights(boundary, grid, scheme), plugin) < 1e-5
-    assert largest_difference(mp.monte_carlo_weights(KEY, boundary, grid, scheme, samples=5), plugin) < 1e-5
+    assert (
+        largest_difference(mp.paper.monte_carlo_weights(KEY, boundary, grid, scheme, samples=5), plugin)
+        < 1e-5
+    )
     distance = boundary.shapes[0].distance(grid.points()) / 3
     np.testing.assert_allclose(plugin.values[1, :, :-1], scheme(distance[:, :-1], distance[:, 1:]), atol=1e-5)
 
@@ -96,9 +101,10 @@ def test_working_only_near_the_regions_changes_nothing(scheme):
     boundary = mp.Boundary.joined(
         [uncertain_blob(2), mp.Boundary.exact(sphere([35, 0], 9))]
     ).with_registration_error(1.0)
-    everywhere = jax.jit(lambda b: mp.monte_carlo_weights(KEY, b, grid, scheme, samples=50))(boundary)
+    everywhere = jax.jit(lambda b: mp.paper.monte_carlo_weights(KEY, b, grid, scheme, samples=50))(boundary)
     assert (
-        largest_difference(mp.monte_carlo_weights(KEY, boundary, grid, scheme, samples=50), everywhere) < 1e-4
+        largest_difference(mp.paper.monte_carlo_weights(KEY, boundary, grid, scheme, samples=50), everywhere)
+        < 1e-4
     )
 
 
@@ -115,16 +121,16 @@ def test_the_penalty_counts_each_pair_once_and_beta_once():
 def test_taylor_is_right_to_second_order_and_then_leaves_its_range():
     grid, scheme = GRIDS[2], mp.Smooth(0.5)
     small, large = uncertain_blob(2, sd=0.6), uncertain_blob(2, sd=8.0)
-    reference = mp.principal_component_weights(small, grid, scheme, nodes=8192)[0]
-    corrected, clipped = mp.taylor_weights(small, grid, scheme)
+    reference = mp.paper.principal_component_weights(small, grid, scheme, nodes=8192)[0]
+    corrected, clipped = mp.paper.taylor_weights(small, grid, scheme)
     assert largest_difference(corrected, reference) < 0.1 * largest_difference(
         mp.plugin_weights(small, grid, scheme), reference
     )
     assert clipped == 0
-    corrected, clipped = mp.taylor_weights(large, grid, scheme)
+    corrected, clipped = mp.paper.taylor_weights(large, grid, scheme)
     assert clipped > 0.1 and corrected.values.min() >= 0 and corrected.values.max() <= 1
     with pytest.raises(mp.InputError, match="smooth"):
-        mp.taylor_weights(small, grid, mp.Binary())
+        mp.paper.taylor_weights(small, grid, mp.Binary())
 
 
 def test_matched_weights_add_the_steps_variance_to_the_pairs():

@@ -13,7 +13,7 @@ IMAGE = jnp.asarray(1 + 3 * ellipsoid(GRID, 0, 14.0))
 
 
 def penalty_at(beta):
-    return mp.marginal_penalty(uncertain_blob(2), GRID, beta, samples=32)
+    return mp.paper.marginal_penalty(uncertain_blob(2), GRID, beta, samples=32)
 
 
 def sampled_weights(penalty):

@@ -102,7 +102,9 @@ def test_de_pierro_rises_monotonically_to_the_same_optimum():
     projector, counts = study()[0], scan(1e4, 0.5)
     penalty = mp.Quadratic(mp.average_weights(uncertain_blob(2), projector.grid), 0.5)
     value = penalty.quadratic_at(None, study()[1].sum(axis=0).reshape(20, 20) > 0).quadratic.value
-    images = [mp.de_pierro(counts, projector, penalty, n, additive=0.5).image for n in [*range(12), 2000]]
+    images = [
+        mp.paper.de_pierro(counts, projector, penalty, n, additive=0.5).image for n in [*range(12), 2000]
+    ]
     assert np.all(np.diff([objective(counts, value, image) for image in images]) > 0)
     np.testing.assert_allclose(
         mp.reconstruct(counts, projector, penalty, additive=0.5).image[study()[2] > 0],
@@ -116,7 +118,7 @@ def test_the_marginal_objective_never_falls(beta):
     geometry = mp.SpectGeometry.circular(22, 20, 1, 4.0, 60.0)  # Wide enough to see every voxel.
     projector = mp.spect_projector(geometry, mu=None, collimator=mp.Collimator(0.03, 1.5))
     counts, results = np.random.default_rng(0).poisson(projector.forward(study()[2]) + 0.5), []
-    penalty = mp.marginal_penalty(uncertain_blob(2), projector.grid, beta, samples=32)
+    penalty = mp.paper.marginal_penalty(uncertain_blob(2), projector.grid, beta, samples=32)
     assert mp.reconstruct(counts, projector, penalty, additive=0.5, progress=results.append).converged
     expected = [np.asarray(projector.forward(result.image), float) + 0.5 for result in results]
     values = [
