@@ -1,32 +1,104 @@
+import csv
 import re
+import shlex
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import margpl as mp
+from docs import reference
+from tests.dicom_files import write_nm
 
 ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
 
 
-def test_the_python_examples_run():
-    names = {}
-    exec("\n".join(blocks("docs/python.md", "python")), names)
+def run(*sources):
+    exec("\n".join(sources), names := {"__name__": __name__})
+    return names
+
+
+def commands(page):
+    lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
+    return [shlex.split(line)[1:] for line in lines if line.startswith("margpl ")]
+
+
+def table(path):
+    with Path(path).open() as file:
+        return list(csv.DictReader(file))
+
+
+@pytest.fixture(autouse=True)
+def in_a_new_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_the_first_study_and_the_readme(margpl):
+    run(*blocks("docs/study.md", "python"))
+    for command in commands("docs/study.md"):
+        assert margpl(*command) is None
+    (row,) = table("result/uptake.csv")
+    assert 37 < float(row["mean_low"]) < 40 < float(row["mean_high"]) < 43
+    assert commands("README.md") == commands("docs/study.md")[:1]
+    found = run(*blocks("README.md", "python"))["found"]
+    assert float(found.uptake.mean[0]) == pytest.approx(float(row["mean"]), rel=1e-3)
+
+
+def test_the_python_page():
+    names = run(*blocks("docs/python.md", "python"))
     assert names["low"] < 20 < names["high"] and names["result"].converged
     assert names["averaged"]["peak"].shape == (4, 2)
 
 
-def test_the_readme_example_runs(data, monkeypatch):
-    monkeypatch.chdir(data / "lesion-study")
-    names = {}
-    exec(blocks("README.md", "python")[0], names)
-    assert names["found"].reconstruction.converged
+def test_the_page_on_extending():
+    result = run(*blocks("docs/extending.md", "python"))["result"]
+    assert result.converged and float(result.image.mean()) == pytest.approx(20, rel=0.02)
 
 
-@pytest.mark.parametrize("toml", blocks("docs/sweeps.md", "toml"))
-def test_the_sweep_files_are_valid(tmp_path, toml):
-    (tmp_path / "sweep.toml").write_text(toml, encoding="utf-8")
-    assert mp.read_sweep(tmp_path / "sweep.toml") != mp.Sweep()
+def test_the_pages_on_projections_and_pet():
+    write_nm(Path("export"), np.ones((4, 6, 3)), mp.SpectGeometry.circular(4, 6, 3, 10.0, 100.0))
+    factor = run(*blocks("docs/projections.md", "python"))["to_bq_per_ml"]
+    assert factor == pytest.approx(1e6 / (90 * 20), rel=0.01)
+    assert run(*blocks("docs/pet.md", "python"))["result"].image.max() > 2
+
+
+def test_the_striatum_example(margpl, data):
+    for path in (data / "cit168-t1-striatum").glob("*.gz"):
+        Path(path.name).symlink_to(path)
+    true_bq = run(blocks("docs/examples.md", "python")[0])["true_bq"]
+    assert margpl(*commands("docs/examples.md")[0]) is None
+    np.testing.assert_allclose(
+        [float(row["total"]) for row in table("striatum/uptake.csv")], true_bq, rtol=0.05
+    )
+
+
+def test_the_sarcoma_example(data, monkeypatch):
+    monkeypatch.chdir(data / "ibsi-sarcoma/nifti/STS_003")
+    names = run(blocks("docs/examples.md", "python")[1])
+    totals = [uptake.total[0] for uptake in names["uptakes"].values()]
+    np.testing.assert_allclose(totals, names["truth"].total[0], rtol=0.1)
+
+
+@pytest.mark.parametrize("toml", blocks("docs/sweeps.md", "toml") + blocks("docs/pet.md", "toml"))
+def test_the_sweep_files_are_valid(toml):
+    Path("sweep.toml").write_text(toml, encoding="utf-8")
+    assert mp.read_sweep("sweep.toml") != mp.Sweep()
+
+
+def test_the_reference_is_current():
+    assert reference.PAGE.read_text(encoding="utf-8") == reference.page(), "Run python -m docs.reference"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for name, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import margpl as mp
+from margpl.methods.gaps import gaps
 from margpl.projectors.matrix import as_matrix
 from margpl.reports.tables import uptake_rows
 from tests.support import ellipsoid, sphere
@@ -129,3 +130,10 @@ def test_a_list_of_events_gives_what_their_histogram_does():
     (mean, low, high, _), expected = listed.uncertainty.mean(0), binned.uncertainty.mean(0)
     np.testing.assert_allclose(mean, expected.value, rtol=0.02)
     np.testing.assert_allclose(high - low, expected.high - expected.low, rtol=0.15)
+
+
+def test_planes_beyond_a_short_pet_source_are_measured_zeros():
+    geometry = mp.PetGeometry.cylindrical(3, 16, 40.0, 6.0, bins=6)
+    projector = mp.pet_projector(geometry, mu=None)
+    counts = np.full(geometry.data_shape, 50) * (np.arange(geometry.planes) % 2)
+    assert not any(each.any() for each in gaps(counts, projector))

@@ -70,7 +70,9 @@ def _shares_within(boundary: Boundary) -> Float[Array, "region other"]:
         return shape.outline() - 0.3 * shape.thickness * shape.near(shape.outline())[0].normal
 
     layers = jnp.stack([layer(shape) for shape in boundary.shapes])
-    return jnp.stack([jnp.mean(shape.near(layers)[0].distance > 0, axis=1) for shape in boundary.shapes])
+    inside = jnp.stack([shape.near(layers)[0].distance > 0 for shape in boundary.shapes])
+    # Where a region is thin, its layer passes right through it.
+    return jnp.mean(inside & jnp.diagonal(inside).T, axis=-1)
 
 
 def region_probability(boundary: Boundary, grid: Grid) -> Image:

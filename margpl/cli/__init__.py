@@ -1,5 +1,6 @@
 """The command line. It reads files, calls the package, and writes files."""
 
+import io
 import sys
 
 import typer
@@ -25,6 +26,8 @@ for command in (demo, boundary, reconstruct, project, sweep):
 
 def main() -> None:
     keep_compiled_code()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # β and σ are not in every console's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="margpl")
     except InputError as error:

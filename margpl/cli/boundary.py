@@ -7,10 +7,11 @@ import typer
 
 from margpl.boundary.regions import region_probability, region_sizes
 from margpl.cli import options
+from margpl.cli.placement import require_one_frame
 from margpl.cli.regions import NONE_MARKED, Regions
 from margpl.errors import InputError
 from margpl.io.boundaries import write_boundary
-from margpl.io.images import read_image, write_image
+from margpl.io.images import frame_of_reference, read_image, write_image
 from margpl.io.outputs import staged
 from margpl.plots.images import planes_figure, region_centres
 from margpl.plots.style import save_figure
@@ -22,12 +23,16 @@ def boundary(
     out: options.Out,
     regions: Regions,
     registration_sd: options.RegistrationSd = 0.0,
+    assume_registered: options.AssumeRegistered = False,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Find regions' boundaries in an MRI, and how uncertain they are."""
     if not regions:
         raise InputError(NONE_MARKED)
     with staged(out, ("probability.nii.gz", "boundary.png", "boundary.json"), overwrite) as folder:
+        if not assume_registered:
+            frames = [frame_of_reference(path) for path in (anatomy, *(regions.mask or ()))]
+            require_one_frame("The anatomy and the masks", frames, "Give the image that they were drawn on")
         image = read_image(anatomy)
         found, names, public_names = regions.find(image, registration_sd)
         probability = region_probability(found, image.grid)

@@ -52,6 +52,7 @@ def demo(out: options.Out = Path("margpl-demo"), overwrite: options.Overwrite = 
             history=history.steps,
             boundary=boundary,
             anatomy=mri,
+            mu=None,
             names=["1"],
             public_names=["1"],
             notes=[f"This study is simulated. The region's true mean is {truth.mean:.4g}."],

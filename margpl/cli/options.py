@@ -14,10 +14,13 @@ from margpl.errors import InputError
 
 Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder for the results.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier results.")]
+AssumeRegistered = Annotated[
+    bool, typer.Option("--assume-registered", help="Take positions as they are, even in differing frames.")
+]
 RegistrationSd = Annotated[
     float,
     typer.Option(
-        metavar="MM", help="The registration's error along each axis, with half a degree for each mm."
+        metavar="MM", min=0, help="The registration's error along each axis, with half a degree for each mm."
     ),
 ]
 

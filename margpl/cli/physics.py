@@ -51,6 +51,10 @@ class Physics:
         Path | None, option("FILE", "Each bin's efficiency, which multiplies: the inverse of STIR's factors.")
     ] = None
 
+    @property
+    def map_file(self) -> Path | None:
+        return self.ct or self.mu
+
     def attenuation(self, scan: Scan) -> Image | None:
         if (self.mu is not None) + (self.ct is not None) + self.no_attenuation != 1:
             raise InputError("Give one of --mu FILE, --ct FILE and --no-attenuation.")

@@ -1,20 +1,41 @@
 """The options that place an anatomy, and its masks, in the scan's frame."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import numpy as np
 import typer
+from jaxtyping import Float
 
-from margpl.cli.options import option
+from margpl.cli.notes import on_motion
+from margpl.cli.options import AssumeRegistered, option
 from margpl.cli.runtime import stage
 from margpl.errors import InputError
 from margpl.geometry.image import Image
 from margpl.io.images import frame_of_reference, read_image
 from margpl.io.scan import Scan
 from margpl.io.transforms import read_transform
+
+
+class Motion(NamedTuple):
+    """The matrix that takes the anatomy to the scan, the masks that it leaves alone, and notes."""
+
+    matrix: Float[np.ndarray, "4 4"]
+    in_place: Sequence[Path] = ()
+    notes: Sequence[str] = ()
+
+
+NO_MOTION = Motion(np.eye(4))
+
+
+def require_one_frame(what: str, frames: Sequence[str | None], remedy: str) -> None:
+    if len(set(frames) - {None}) > 1:
+        raise InputError(
+            f"{what} have differing frames of reference. {remedy} or, if their positions do agree, "
+            "add --assume-registered."
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,35 +51,35 @@ class Placement:
     register: Annotated[
         bool, typer.Option("--register", help="Place them by registering the anatomy to the CT.")
     ] = False
-    assume_registered: Annotated[
-        bool,
-        typer.Option("--assume-registered", help="Take positions as they are, even in differing frames."),
-    ] = False
+    assume_registered: AssumeRegistered = False
 
-    def matrices(
-        self, scan: Scan, ct: Path | None, mri: Image | None, masks: Sequence[Path]
-    ) -> Callable[[Path | None], np.ndarray]:
-        """The matrix that moves a mask's file, or for None the anatomy, into the scan's frame."""
-        frames = {path: frame_of_reference(path) for path in filter(None, [ct, self.anatomy, *masks])}
-        of_ct, of_anatomy = (frames[path] if path else None for path in (ct, self.anatomy))
-        of_scan = scan.frame_of_reference or of_ct
-        if of_ct and of_ct != of_scan and not self.assume_registered:
-            raise InputError(
-                "The projections and the CT have differing frames of reference. Give the CT that was taken "
-                "with this scan or, if their positions do agree, add --assume-registered."
-            )
+    def motion(self, scan: Scan, ct: Path | None, mri: Image | None, masks: Sequence[Path]) -> Motion:
+        of_ct, of_anatomy = (frame_of_reference(path) if path else None for path in (ct, self.anatomy))
+        of_scan, frames = scan.frame_of_reference or of_ct, {path: frame_of_reference(path) for path in masks}
+        is_moved = bool(self.transform or self.register)
         # A contour that was drawn on the CT is in place already, wherever the anatomy came from.
-        in_place = {path for path in masks if frames[path] and frames[path] == of_scan != of_anatomy and mri}
-        moving = {frames[path] for path in filter(None, [self.anatomy, *masks]) if path not in in_place}
-        settled = set() if self.transform or self.register else {of_scan}
-        if len((moving | settled) - {None}) > 1 and not self.assume_registered:
-            raise InputError(
-                "The scan, the anatomy and the masks have differing frames of reference. Place the anatomy "
-                "and its masks with --transform FILE or --register or, if their positions do agree, add "
-                "--assume-registered."
+        in_place = [
+            path for path in masks if is_moved and mri and of_scan and frames[path] == of_scan != of_anatomy
+        ]
+        if in_place and of_anatomy is None:
+            if not self.assume_registered:
+                raise InputError(
+                    f"{in_place[0]} is in the scan's frame of reference, and the anatomy's is not known. "
+                    "Give the anatomy as DICOM or, to move the mask with it, add --assume-registered."
+                )
+            in_place = []
+        if not self.assume_registered:
+            require_one_frame("The projections and the CT", [of_scan, of_ct], "Give this scan's own CT")
+            moving = [of_anatomy, *(frames[path] for path in masks if path not in in_place)]
+            require_one_frame("The anatomy and the masks", moving, "Give the image that they were drawn on")
+            remedy = "Place them with --transform FILE or --register"
+            require_one_frame(
+                "The scan and the anatomy or masks", [] if is_moved else [of_scan, *moving], remedy
             )
         matrix = self._matrix(ct, mri, masks)
-        return lambda path: np.eye(4) if path in in_place else matrix
+        said = [on_motion(matrix, mri.grid)] if is_moved and mri else []
+        said += ["A mask is in the scan's frame of reference already, and is not moved."] * bool(in_place)
+        return Motion(matrix, in_place, said)
 
     def _matrix(self, ct: Path | None, mri: Image | None, masks: Sequence[Path]) -> np.ndarray:
         if self.transform and self.register:

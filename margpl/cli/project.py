@@ -8,11 +8,13 @@ import numpy as np
 import typer
 
 from margpl.cli import options
+from margpl.cli.notes import on_position
 from margpl.cli.physics import Physics
+from margpl.cli.placement import require_one_frame
 from margpl.cli.runtime import console, stage
 from margpl.errors import InputError
 from margpl.geometry.image import Image, resample
-from margpl.io.images import read_image
+from margpl.io.images import frame_of_reference, read_image
 from margpl.io.outputs import staged
 from margpl.io.projections import read_projections, write_projections
 from margpl.io.scan import Scan
@@ -32,6 +34,7 @@ def project(
     ],
     out: Annotated[Path, typer.Option(metavar="FILE.hs", help="The header to write. Its data go beside it.")],
     physics: Physics,
+    assume_registered: options.AssumeRegistered = False,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Project an image, without noise.
@@ -49,12 +52,23 @@ def project(
             raise InputError(f"{image}: activity cannot be negative. Set its negative voxels to zero.")
         if mu is not None and not mu.grid.overlaps(activity.grid):
             raise InputError(f"The attenuation map and the image {image} do not overlap.")
+        if not assume_registered:
+            frames = [frame_of_reference(path) for path in filter(None, (image, physics.map_file))]
+            require_one_frame("The files", [scan.frame_of_reference, *frames], "Give files of one study")
         if scan.geometry.centre is None:
-            console.print("The projections have no position, so their field of view is centred on the image.")
+            console.print(on_position("image"))
+        if mu is not None and (apart := np.linalg.norm(mu.grid.centre - activity.grid.centre)) > 0.1:
+            console.print(
+                f"The attenuation map's middle is {apart:.1f} mm from the image's. `reconstruct` centres the "
+                "result on the map, so first crop or pad the map to the image's box."
+            )
         geometry = scan.geometry.placed_on(activity.grid)
         with stage("Projecting"):
             if isinstance(geometry, PetGeometry):
                 projector = pet_projector(geometry, mu=mu, blur=pet_blur(blur), grid=activity.grid)
+                console.print(
+                    f"The values are taken per {activity.grid.spacing[0]:.4g} mm of line, a voxel's width."
+                )
                 counts = projector.forward(jax.numpy.asarray(activity.values))
             else:
                 counts = _spect_counts(activity, geometry, mu, blur)

@@ -3,7 +3,7 @@
 import dataclasses
 import enum
 import math
-from collections.abc import Callable
+import re
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -14,6 +14,7 @@ from margpl.boundary.from_masks import mask_boundary
 from margpl.boundary.level_set import Boundary
 from margpl.boundary.regions import require_apart
 from margpl.cli.options import numbers, option
+from margpl.cli.placement import NO_MOTION, Motion
 from margpl.cli.runtime import stage
 from margpl.errors import InputError
 from margpl.geometry.grid import Grid
@@ -79,21 +80,13 @@ class Regions:
     def __bool__(self) -> bool:
         return bool(self.seed or self.seed_voxel or self.mask)
 
-    def find(
-        self,
-        anatomy: Image | None,
-        registration_sd: float,
-        placement: Callable[[Path | None], np.ndarray] = lambda _: np.eye(4),
-    ) -> Marked:
-        """The regions of --seed, then --seed-voxel, then --mask.
-
-        `placement` gives the matrix that moves a mask's file, or for None the anatomy, to where it belongs.
-        """
+    def find(self, anatomy: Image | None, registration_sd: float, motion: Motion = NO_MOTION) -> Marked:
+        """The regions of --seed, then --seed-voxel, then --mask."""
         if not 0 <= registration_sd < math.inf:
             raise InputError(f"--registration-sd must be finite and not negative, not {registration_sd}.")
         if anatomy is None and (self.seed or self.seed_voxel or self.refine_mask):
             raise InputError(f"{'--refine-mask' if self.refine_mask else 'A seed'} needs --anatomy FILE.")
-        placed = anatomy and transformed(anatomy, placement(None))
+        placed = anatomy and transformed(anatomy, motion.matrix)
         seeds = (
             [placed.grid.to_world(voxel) for voxel in self._seed_voxels(anatomy.grid)]
             if placed and anatomy
@@ -102,12 +95,13 @@ class Regions:
         names = [str(number + 1) for number in range(len(seeds))]
         public_names, masks, parts = names.copy(), [], []
         for path in self.mask or ():
-            for name, mask in read_masks(path, anatomy.grid if anatomy else None, self.label or ()).items():
-                masks.append(transformed(mask, placement(path)))
-                own = name if name not in names else f"{name} (region {len(names) + 1})"
-                is_private = path.name.startswith(name + ".")
-                names.append(own)
-                public_names.append(f"mask {len(masks)}" if is_private else own)
+            regions = read_masks(path, anatomy.grid if anatomy else None, self.label or ())
+            for name, mask in regions.items():
+                masks.append(mask if path in motion.in_place else transformed(mask, motion.matrix))
+                is_nameless = len(regions) == 1 and name.isdigit() and not self.label
+                own = re.sub(r"(\.seg)?\.\w+(\.gz)?$", "", path.name, flags=re.I) if is_nameless else name
+                names.append(own if own not in names else f"{own} (region {len(names) + 1})")
+                public_names.append(f"mask {len(masks)}" if is_nameless else names[-1])
         with stage("Finding the boundary"):
             if placed and seeds:
                 options: dict[str, Any] = {

@@ -5,8 +5,12 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from margpl.cli.physics import Physics
+from margpl.io.calibration import Calibration
+from margpl.io.formats import format_of
 from margpl.io.images import write_image
 from margpl.io.outputs import versions, write_csv, write_json
+from margpl.io.scan import Scan
 from margpl.plots.style import save_figure
 from margpl.reports.html import activity_figure, report_page
 from margpl.reports.study import Study
@@ -43,3 +47,27 @@ def write_results(folder: Path, study: Study, figure: Figure | None = None, **mo
         "versions": versions(),
     }
     write_json(folder / "run.json", run | estimate.diagnostics | more | record)
+
+
+def write_dicom_result(
+    folder: Path, study: Study, scan: Scan, physics: Physics, calibration: Calibration | None
+) -> None:
+    """If the projections or else the CT are DICOM, a series in their study and frame."""
+    ct = physics.map_file
+    if scan.header is None and not (ct and format_of(ct) == "dicom"):
+        return
+    from margpl.io.dicom_files import find_series
+    from margpl.io.dicom_output import acquired_at, write_dicom
+
+    source = acquired_at(find_series(ct)[0], None) if scan.header is None and ct else scan.header
+    made = {"ATTN": ct, "SCAT": scan.scatter is not None or physics.additive, "NORM": physics.norm}
+    write_dicom(
+        folder / "activity-dicom",
+        study.image,
+        acquired_at(source, scan.start) if source and scan.start else source,
+        "CNTS" if calibration is None else "BQML",
+        calibration.reference if calibration and calibration.half_life else None,
+        f"margpl {study.method}",
+        half_life=scan.half_life,
+        corrections=[name for name, is_made in made.items() if is_made],
+    )

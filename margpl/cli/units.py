@@ -35,8 +35,11 @@ class Units:
         """The scan, with the user's times in place of the file's."""
         if isinstance(scan.geometry, PetGeometry) and self != Units():
             raise InputError(
-                "Calibration and times are for SPECT. For PET, include the scanner's factor in --norm."
+                "Calibration and times are for SPECT. For PET, include in --norm "
+                "the scanner's factor for the voxel size in use."
             )
+        if self.half_life is not None and scan.seconds is None and self.seconds_per_view is None:
+            raise InputError("--half-life needs --seconds-per-view, which the projections do not give.")
         return dataclasses.replace(
             scan,
             seconds=scan.seconds if self.seconds_per_view is None else self.seconds_per_view,
@@ -50,8 +53,6 @@ class Units:
             if (self.calibration_sd, self.reference_time) != (None, None):
                 raise InputError("--calibration-sd and --reference-time need --calibration.")
             return None, []
-        if scan.seconds is None:
-            raise InputError("The projections do not say how long a view took. Add --seconds-per-view.")
         found = Calibration.of(scan, self.calibration, (self.calibration_sd or 0) / 100, self.reference_time)
         if scan.half_life is None:
             notes = [

@@ -73,7 +73,7 @@ class Calibration:
     ) -> "Calibration":
         """The calibration that states activity at `reference`, by default the scan's start."""
         if scan.seconds is None:
-            raise InputError("The projections do not say how long a view took. Give the seconds per view.")
+            raise InputError("The projections do not say how long a view took. Add --seconds-per-view.")
         exposure = float(_exposures(scan).mean())
         if reference is not None:
             exposure *= 2 ** -_half_lives_since(reference, scan)

@@ -122,6 +122,18 @@ def _value_mapping(units: str, slope: float) -> Dataset:
     return mapping
 
 
+def acquired_at(source: Dataset, start: datetime.datetime | None) -> Dataset:
+    """A copy that says the scan began at `start`. With None, the source's own series has no times left."""
+    header = copy.deepcopy(source)
+    for keyword in ("AcquisitionDateTime", "AcquisitionDate", "AcquisitionTime"):
+        header.pop(keyword, None)
+    if start is None:
+        header.SeriesDate = header.SeriesTime = None
+    else:
+        header.AcquisitionDate, header.AcquisitionTime = f"{start:%Y%m%d}", f"{start:%H%M%S}"
+    return header
+
+
 def write_dicom(
     folder: str | Path,
     image: Image,

@@ -1,7 +1,6 @@
 """Regions that people already have: binary masks, label maps, probability maps and RTSTRUCTs."""
 
 import functools
-import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -66,10 +65,8 @@ def _voxel_regions(path: Path) -> list[_Region]:
         for label in labels:
             parts = [label] if len(volumes) == 1 else [index + 1, label][: 1 + (len(labels) > 1)]
             number = ".".join(map(str, parts))
-            is_alone = len(volumes) == len(labels) == 1
-            name = re.sub(r"(\.seg)?\.\w+(\.gz)?$", "", path.name, flags=re.I) if is_alone else number
             regions.append(
-                _Region(names.get((index, label), name), number, functools.partial(fill, values, label))
+                _Region(names.get((index, label), number), number, functools.partial(fill, values, label))
             )
     if not regions:
         raise InputError(f"{path}: the mask is empty: every voxel is zero.")

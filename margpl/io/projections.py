@@ -4,6 +4,7 @@ import math
 from pathlib import Path
 
 import jax.numpy as jnp
+import numpy as np
 
 from margpl.errors import InputError, about
 from margpl.io import sinograms
@@ -84,6 +85,9 @@ def read_alike(path: str | Path, geometry: Geometry) -> jnp.ndarray:
     turns = jnp.exp(1j * (jnp.asarray(other.geometry.angles) - jnp.asarray(geometry.angles)))
     if jnp.abs(turns - 1).max() > 0.01:
         raise InputError(f"{path}: its views are at other angles than the scan's.")
+    own, scans = other.geometry.grid(), geometry.grid()
+    if not np.allclose(own.steps, scans.steps, atol=0.01 * scans.spacing.min()):
+        raise InputError(f"{path}: its pixel size, or the patient's position, is not the scan's.")
     if getattr(other.geometry, "segments", ()) != getattr(geometry, "segments", ()):
         raise InputError(f"{path}: its segments are not the scan's, or not in the same order.")
     return other.counts

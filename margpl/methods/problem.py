@@ -37,7 +37,7 @@ class Problem(NamedTuple):
     def of(counts: ArrayLike, projector: Projector, additive: ArrayLike = 0.0) -> "Problem":
         """Views and rows in which the detector plainly did not count are left out of the model."""
         if is_concrete(counts) and np.shape(counts) == projector.data_shape and np.ndim(counts) in (2, 3):
-            views, rows = gaps(np.asarray(counts))
+            views, rows = gaps(np.asarray(counts), projector)
             if views.any() or rows.any():
                 live = 1.0 * np.outer(~views, ~rows).reshape(len(views), 1, *np.shape(counts)[2:])
                 projector = ScaledProjector(projector, jnp.asarray(live))

@@ -11,6 +11,7 @@ from margpl.errors import InputError
 from margpl.geometry.image import Image
 
 ROUNDS = 3
+TOO_FINE = 0.2  # The share of an outline's variance that lies within patches, where it cannot be corrected.
 REACH_IN_SDS = 3.0
 CLEAR_EDGE = 2.0  # An edge counts as much as none when it is this many times the spread within its patch.
 EDGE_SD_VOXELS = 0.4  # Where a blurred edge "is" cannot be told much better than this.
@@ -35,7 +36,8 @@ def snap_to_edges(boundary: Boundary, image: Image) -> Boundary:
             weighed = moves.T @ (alone - np.outer(information, information) / shared)
             precision, pull = precision + weighed @ moves, pull + weighed @ offsets
         z = np.linalg.solve(precision, pull)
-    factor = np.asarray(boundary.factor) @ np.linalg.cholesky(np.linalg.inv(precision))
+    covariance = (1 - TOO_FINE) * np.linalg.inv(precision) + TOO_FINE * np.eye(size)
+    factor = np.asarray(boundary.factor) @ np.linalg.cholesky(covariance)
     return Boundary(_moved(boundary, z).shapes, jax.device_put(factor))
 
 

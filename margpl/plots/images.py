@@ -12,6 +12,8 @@ from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from margpl.boundary.level_set import Boundary
+from margpl.boundary.mask import Mask
+from margpl.boundary.shape import Shape
 from margpl.boundary.window import bounds
 from margpl.geometry.image import Image
 from margpl.plots.style import OUTLINE_COLOUR, new_figure
@@ -20,11 +22,32 @@ PLANES = {"axial": (0, 1), "coronal": (0, 2), "sagittal": (1, 2)}
 AXIS_LABELS = ("x, to the right (mm)", "y, to the front (mm)", "z, to the head (mm)")
 OUTLINE_SAMPLES = 160
 
+Extent = tuple[float, float, float, float]
+
 
 def _plane_points(xs: np.ndarray, ys: np.ndarray, through: np.ndarray, plane: str) -> np.ndarray:
     points = np.tile(through, (len(ys), len(xs), 1))
     points[..., PLANES[plane][0]], points[..., PLANES[plane][1]] = xs, ys[:, None]
     return points
+
+
+def _sampled(image: Image, through: ArrayLike, plane: str, order: int) -> tuple[np.ndarray, Extent]:
+    grid, (across, up) = image.grid, PLANES[plane]
+    low, high, step = grid.corners().min(axis=0), grid.corners().max(axis=0), grid.spacing.min() / 2
+    xs, ys = (np.arange(low[axis] + step / 2, high[axis], step) for axis in (across, up))
+    indices = grid.to_indices(_plane_points(xs, ys, np.asarray(through, float)[: grid.ndim], plane))
+    values = ndimage.map_coordinates(
+        np.asarray(image.values), np.moveaxis(indices, -1, 0), order=order, mode="grid-constant"
+    )
+    return values, (low[across], xs[-1] + step / 2, low[up], ys[-1] + step / 2)
+
+
+def show_tissues(axes: Axes, mu: Image, through: ArrayLike, plane: str) -> None:
+    """Outline the body and its bones, which shows whether an image beneath is in place."""
+    values, extent = _sampled(mu, through, plane, order=1)
+    if (values > 0.05).any():
+        levels = np.median(values[values > 0.05]) * np.array([0.5, 1.2])
+        axes.contour(values, levels, origin="lower", extent=extent, colors="#FF9900", linewidths=0.6)
 
 
 def show_slice(
@@ -36,14 +59,7 @@ def show_slice(
     limits: tuple[float, float] | None = None,
 ) -> AxesImage:
     """Draw the plane through a world point."""
-    grid, (across, up) = image.grid, PLANES[plane]
-    low, high, step = grid.corners().min(axis=0), grid.corners().max(axis=0), grid.spacing.min() / 2
-    xs, ys = (np.arange(low[axis] + step / 2, high[axis], step) for axis in (across, up))
-    indices = grid.to_indices(_plane_points(xs, ys, np.asarray(through, float)[: grid.ndim], plane))
-    values = ndimage.map_coordinates(
-        np.asarray(image.values), np.moveaxis(indices, -1, 0), order=0, mode="grid-constant"
-    )
-    extent = (low[across], xs[-1] + step / 2, low[up], ys[-1] + step / 2)
+    (across, up), (values, extent) = PLANES[plane], _sampled(image, through, plane, order=0)
     axes.set(xlabel=AXIS_LABELS[across], ylabel=AXIS_LABELS[up], xlim=extent[:2], ylim=extent[2:])
     return axes.imshow(values, cmap, origin="lower", extent=extent, clim=limits, interpolation="nearest")
 
@@ -66,11 +82,25 @@ def show_outline(axes: Axes, boundary: Boundary, through: ArrayLike, plane: str 
                 axes.contour(xs, ys, level, [0], colors=OUTLINE_COLOUR, linewidths=0.8, linestyles=style)
 
 
+def hottest_point(image: Image) -> np.ndarray:
+    smooth = ndimage.gaussian_filter(np.asarray(image.values), 2.0)
+    return image.grid.to_world(np.unravel_index(smooth.argmax(), smooth.shape))
+
+
+def _inner_point(shape: Shape) -> np.ndarray:
+    """A mask's centre may lie outside it."""
+    if not isinstance(shape, Mask):
+        return np.asarray(shape.centre)
+    own = jax.device_get(shape)
+    deepest = np.unravel_index(own.distances.argmax(), own.distances.shape)
+    return own.centre + own.axes @ (own.corner + own.spacing * np.array(deepest))
+
+
 def region_centres(boundary: Boundary, names: Sequence[str]) -> dict[str, np.ndarray]:
     """Titles for planes through each region. A name keeps only what the font can draw, and no maths."""
     titles = (re.sub(r"[^ -#%-\u024f]", "?", name)[:24] for name in names)
     return {
-        f"region {number}" + (f" ({title})" if title != str(number) else ""): np.asarray(shape.centre)
+        f"region {number}" + (f" ({title})" if title != str(number) else ""): _inner_point(shape)
         for number, (title, shape) in enumerate(zip(titles, boundary.shapes, strict=True), 1)
     }
 
@@ -82,6 +112,7 @@ def planes_figure(
     title: str,
     label: str,
     cmap: str,
+    mu: Image | None = None,
 ) -> Figure:
     """A row of planes through each of `centres`."""
     planes = list(PLANES)[: 3 if image.grid.ndim == 3 else 1]
@@ -93,6 +124,8 @@ def planes_figure(
         for plane, axes in zip(planes, panels, strict=False):
             drawn = show_slice(axes, image, centre, plane, cmap, limits)
             axes.set_title(f"{name}, {plane}")
+            if mu is not None:
+                show_tissues(axes, mu, centre, plane)
             if boundary is not None:
                 show_outline(axes, boundary, centre, plane)
     figure.colorbar(drawn, ax=figure.axes, label=label, shrink=0.7)

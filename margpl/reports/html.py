@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from margpl.intervals import SOURCES
 from margpl.io.outputs import versions
 from margpl.plots.fits import convergence_figure, projections_figure
-from margpl.plots.images import planes_figure, region_centres
+from margpl.plots.images import hottest_point, planes_figure, region_centres
 from margpl.reports.study import Study
 from margpl.reports.tables import anatomy_check, ratio_rows, status, uptake_rows
 
@@ -20,11 +20,7 @@ from margpl.reports.tables import anatomy_check, ratio_rows, status, uptake_rows
 def activity_figure(study: Study) -> Figure:
     boundary = study.estimate.boundary or study.boundary
     if boundary is None:
-        weights = (
-            np.asarray(study.image.values, float) ** 4 + 1e-300
-        )  # So that the planes pass through what is hot.
-        voxel = np.round([np.average(index, weights=weights) for index in np.indices(weights.shape)])
-        centres = {"centre of activity": study.grid.to_world(voxel)}
+        centres = {"hottest point": hottest_point(study.image)}
     else:
         centres = region_centres(boundary, study.public_names)
     return planes_figure(study.image, boundary, centres, status(study), f"activity ({study.units})", "magma")
@@ -35,12 +31,15 @@ def report_page(study: Study, activity_png: bytes) -> str:
         "activity": activity_png,
         "projections": _png(projections_figure(study.measured, study.predicted)),
     }
-    if study.anatomy is not None and study.boundary is not None:
-        centres = region_centres(study.boundary, study.public_names)
-        title = "The anatomy, and what was known of the boundary before the scan"
-        pictures["anatomy"] = _png(
-            planes_figure(study.anatomy, study.boundary, centres, title, "grey level", "gray")
+    if study.anatomy is not None:
+        centres = {"middle": study.anatomy.grid.centre}
+        if study.boundary is not None:
+            centres = region_centres(study.boundary, study.public_names)
+        title = "The anatomy as placed" + (
+            ", with the attenuation map's outlines in orange" if study.mu else ""
         )
+        figure = planes_figure(study.anatomy, study.boundary, centres, title, "grey level", "gray", study.mu)
+        pictures["anatomy"] = _png(figure)
     if study.history:
         pictures["convergence"] = _png(convergence_figure(*np.transpose(study.history)))
     environment = jinja2.Environment(loader=jinja2.PackageLoader("margpl.reports", "."), autoescape=True)

@@ -60,6 +60,7 @@ class Study:
     history: Sequence[Step]
     boundary: Boundary | None
     anatomy: Image | None
+    mu: Image | None
     names: Sequence[str]
     public_names: Sequence[str]
     notes: Sequence[str]

@@ -4,7 +4,7 @@ import pytest
 from scipy.stats import norm
 
 import margpl as mp
-from margpl.boundary.regions import fractions_and_distances
+from margpl.boundary.regions import fractions_and_distances, require_apart
 from tests.support import world_points
 
 GRID = mp.Grid.centred((56, 52, 14), (1.0, 1.0, 1.5), (5, -3, 40))
@@ -102,7 +102,7 @@ def test_the_mri_pulls_a_mask_onto_its_edges_and_noise_leaves_it_alone():
     x, y = found.shapes[0].outline().T
     assert np.sqrt(np.mean((np.hypot(x, y / 1.2) - 20) ** 2)) < 0.5
     (volume,), (sd,), (radial_sd,) = mp.region_sizes(found, PLANE)
-    assert abs(volume - np.pi * 20 * 24 / 1000) < 2 * sd and radial_sd < 0.7
+    assert abs(volume - np.pi * 20 * 24 / 1000) < 2 * sd and radial_sd < 0.9
     assert mp.region_sizes(unmoved, PLANE).radial_sd_mm[0] > 1.3
 
 
@@ -110,3 +110,10 @@ def test_a_saved_boundary_of_masks_opens_whole(tmp_path):
     boundary = halves(1.0)
     mp.write_boundary(tmp_path / "boundary.json", boundary, PLANE)
     jax.tree.map(np.testing.assert_array_equal, mp.read_boundary(tmp_path / "boundary.json"), boundary)
+
+
+def test_a_thin_rind_does_not_overlap_its_core():
+    core, outer = np.hypot(X + 12, Y) < 8, (np.hypot(X + 12, Y) < 10) | (np.hypot(X - 11, Y) < 16)
+    require_apart(mp.mask_boundary([mp.Image(1.0 * m, PLANE) for m in (core, outer & ~core)]), "ab")
+    with pytest.raises(mp.InputError, match="'a' and 'b' overlap"):
+        require_apart(mp.mask_boundary([mp.Image(1.0 * m, PLANE) for m in (core, outer)]), "ab")

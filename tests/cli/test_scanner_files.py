@@ -1,9 +1,11 @@
 """A whole study as a scanner exports it, and as another scanner's MRI comes."""
 
 import csv
+import dataclasses
 import html.parser
 import json
 import re
+import shutil
 
 import numpy as np
 import pydicom
@@ -164,3 +166,33 @@ def test_pet_goes_through_the_same_commands(margpl, tmp_path):
     uptake = np.genfromtxt(tmp_path / "out/uptake.csv", delimiter=",", names=True, usecols=range(4))
     assert uptake["mean"] == pytest.approx(40, rel=0.08)
     assert json.loads((tmp_path / "out/run.json").read_text())["converged"]
+
+
+def test_interfile_with_a_dicom_ct_and_a_saved_transform(margpl, export, tmp_path):
+    shutil.copy(export / f"={SECRET}.nii", tmp_path / f"{SECRET}  two spaces.nii")
+    shutil.copy(export / "back.txt", tmp_path / "anatomy.tfm")
+    physics = ("--ct", export / "CT", "--energy", 140, *PSF, "--scan-start", "2020-01-02T12:34")
+    region = ("--mask", tmp_path / f"{SECRET}  two spaces.nii", "--transform", tmp_path / "anatomy.tfm")
+    more = ("--method", "osem", "--out", tmp_path, "--overwrite")
+    assert margpl("reconstruct", export / "scan.hs", *physics, *region, *more) is None
+    np.testing.assert_allclose(mp.read_transform(tmp_path / "anatomy.tfm")[:3, 3], -SHIFT, atol=1e-6)
+    assert SECRET not in (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert pydicom.dcmread(next((tmp_path / "activity-dicom").iterdir())).AcquisitionTime == "123400"
+
+
+def test_a_transform_moves_the_anatomy_and_not_the_field_of_view(margpl, export, tmp_path):
+    np.savetxt(tmp_path / "up.txt", np.eye(4) + 20 * np.eye(4, k=3))
+    more = ("--anatomy", export / "mri.nii.gz", "--transform", tmp_path / "up.txt", "--method", "osem")
+    assert (
+        margpl("reconstruct", export / "scan.hs", "--no-attenuation", *PSF, *more, "--out", tmp_path) is None
+    )
+    np.testing.assert_allclose(mp.read_image(tmp_path / "activity.nii.gz").grid.centre, LESION + 3, atol=1e-3)
+
+
+def test_a_term_of_another_geometry_is_refused(margpl, export, tmp_path):
+    scan = mp.read_projections(export / "scan.hs")
+    mp.write_projections(
+        tmp_path / "other.hs", mp.Scan(scan.counts, dataclasses.replace(scan.geometry, row_size=2.0))
+    )
+    more = ("--no-attenuation", *PSF, "--additive", tmp_path / "other.hs", "--out", tmp_path / "out")
+    assert "pixel size" in margpl("reconstruct", export / "scan.hs", *more)

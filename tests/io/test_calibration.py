@@ -7,8 +7,6 @@ from scipy.integrate import quad
 
 import margpl as mp
 from margpl.io.calibration import Calibration, view_factors
-from tests.dicom_files import write_nm
-from tests.test_docs import blocks
 
 GEOMETRY = mp.SpectGeometry.circular(views=4, bins=4, rows=2, bin_size=5.0, radius=100.0)
 NOON = datetime(2020, 1, 2, 12)
@@ -50,12 +48,3 @@ def test_a_source_that_decays_under_two_heads(hours, mbq):
 def test_what_cannot_be_calibrated(changes, arguments, message):
     with pytest.raises(mp.InputError, match=message):
         Calibration.of(dataclasses.replace(SCAN, **changes), *arguments)
-
-
-def test_the_example_in_the_docs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    write_nm("export", SCAN.counts, GEOMETRY, seconds=600)
-    exec(blocks("docs/projections.md", "python")[0], names := {})
-    # Two heads take 20 minutes, in the middle of which Tc-99m is down by 1.9%.
-    assert names["to_bq_per_ml"] == pytest.approx(1e6 / (90 * 600 * 0.981 * 0.125), rel=1e-3)
-    np.testing.assert_allclose(names["per_view"], [1.0096, 0.9904] * 2, rtol=1e-4)

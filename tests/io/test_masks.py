@@ -48,9 +48,8 @@ def volume_and_centre(mask):
     ],
 )
 def test_one_region_however_it_is_stored(tmp_path, stored, expected):
-    masks = read(tmp_path, stored)
-    assert list(masks) == ["left kidney"]
-    np.testing.assert_allclose(on_grid(masks["left kidney"]), expected, atol=0.006)
+    (mask,) = read(tmp_path, stored).values()
+    np.testing.assert_allclose(on_grid(mask), expected, atol=0.006)
 
 
 @pytest.mark.parametrize("labels", [(1, 2, 3), (17, 53, 2035), (85, 170, 255)])
