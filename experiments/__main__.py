@@ -15,7 +15,7 @@ from margpl.io.outputs import versions, write_json
 
 CLAIMS = ("estimators", "posterior", "plugin", "taylor", "averaged", "jensen", "components")
 SPEED = ("projector_speed", "pet_speed", "solver_speed", "command_speed", "weights_speed", "scaling")
-OTHERS = ("speed", *SPEED, "sweep_speed", "pet_clinical", "study", "harm")
+OTHERS = ("speed", *SPEED, "sweep_speed", "pet_clinical", "study", "harm", "real_mri")
 
 
 def processor() -> str:
@@ -42,6 +42,7 @@ def main(
     stir_python: Annotated[
         Path | None, typer.Option(help="That of one with STIR and libparallelproj.")
     ] = None,
+    data: Annotated[Path | None, typer.Option(help="A folder that holds ibsi-sarcoma, for real_mri.")] = None,
 ) -> None:
     """Regenerate figures and tables, each with a record of its seed, versions and hardware."""
     if unknown := set(targets or ()) - {*CLAIMS, *OTHERS}:
@@ -51,7 +52,9 @@ def main(
     hardware = {"processor": processor(), "cores": os.cpu_count(), "device": jax.devices()[0].device_kind}
     for target in [each for name in targets or CLAIMS for each in (SPEED if name == "speed" else [name])]:
         began = time.perf_counter()
-        importlib.import_module(f"experiments.{target}").main(Run(out, quick, seed, peer_python, stir_python))
+        importlib.import_module(f"experiments.{target}").main(
+            Run(out, quick, seed, peer_python, stir_python, data)
+        )
         seconds = round(time.perf_counter() - began)
         record = {
             "seed": seed,

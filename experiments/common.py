@@ -29,6 +29,7 @@ class Run:
     seed: int
     peer_python: Path | None = None
     stir_python: Path | None = None
+    data: Path | None = None
 
     def size(self, full: T, quick: T) -> T:
         return quick if self.quick else full

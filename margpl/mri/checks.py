@@ -28,14 +28,7 @@ def edge_evidence(model: MriModel, band: Band) -> tuple[Float[Array, ""], Float[
     return spread.sum() / noise**2, seen.mean()
 
 
-def missing_edge(model: MriModel, band: Band, largest_radius: float) -> str | None:
-    """Why the model is no boundary, or None if it is one."""
-    gain, closed_share = edge_evidence(model, band)
+def has_closed_edge(model: MriModel, band: Band) -> bool:
+    gain, closed_share = map(float, edge_evidence(model, band))
     # Each knot is free to follow the noise, and gains a little even in a flat image.
-    if not gain > 25 + 2 * len(model.coefficients):
-        return "nothing near it stands out from the noise"
-    if closed_share < LEAST_CLOSED_SHARE:
-        return f"the best outline has an edge along only {closed_share:.0%} of its length"
-    if model.coefficients.mean() > largest_radius:
-        return f"the best outline's mean radius is above the limit of {largest_radius:g} mm"
-    return None
+    return gain > 25 + 2 * len(model.coefficients) and closed_share >= LEAST_CLOSED_SHARE

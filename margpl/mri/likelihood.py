@@ -1,21 +1,21 @@
 """The paper's MRI model: two grey levels, Gaussian blur and white Gaussian noise."""
 
-import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
-from margpl.boundary.level_set import Boundary
 from margpl.boundary.shape import occupancy
-from margpl.boundary.spline import Rays, Spline, crossing
-from margpl.boundary.window import window_around
+from margpl.boundary.spline import Rays, Spline, crossing, dense_directions, radial_matrix
 from margpl.geometry.grid import Grid
 from margpl.geometry.image import Image
 from margpl.mri.shading import shading
 from margpl.pytrees import is_concrete
+
+BATCH = {2: 2**11, 3: 2**13}
+MOST_VOXELS = 2**17  # With so many, the radii are known to a small fraction of a voxel.
 
 
 class MriModel(NamedTuple):
@@ -38,9 +38,13 @@ class Band(NamedTuple):
     steps: Float[Array, "dim dim"]
 
     @property
+    def voxel_size(self) -> Float[Array, ""]:
+        return _voxel_size(self.steps)
+
+    @property
     def leeway(self) -> Float[Array, ""]:
         """How far, in mm, the boundary can move and still have the band on both sides."""
-        return 3 * _voxel_size(self.steps)
+        return 3 * self.voxel_size
 
 
 def _voxel_size(steps: Float[Array, "dim dim"]) -> Float[Array, ""]:
@@ -49,27 +53,43 @@ def _voxel_size(steps: Float[Array, "dim dim"]) -> Float[Array, ""]:
 
 def band_around(image: Image, spline: Spline) -> Band:
     """The voxels within 5 to 8 of the spline. Farther ones say nothing of θ, and may be other tissue."""
-    grid, values = image.grid, jnp.asarray(image.values, float)
+    grid = image.grid
     if not is_concrete(image, spline):
-        return _band(
-            values.ravel(), grid.points().reshape(-1, grid.ndim), _is_near(spline, grid), spline, grid.steps
-        )
-    window = window_around(Boundary.exact(spline), grid, 8 * grid.voxel_size)
-    near = np.flatnonzero(np.asarray(_is_near(spline, window.grid)))
+        points = grid.points().reshape(-1, grid.ndim)
+        used = _is_near(spline, points, grid.voxel_size)
+        return _band(jnp.asarray(image.values, float).ravel(), points, used, spline, grid.steps)
+    indices = _voxels_around(spline, grid)
     # Few distinct sizes mean few compilations.
-    size = round(2 ** (np.ceil(2 * np.log2(max(len(near), 1024))) / 2) + 0.49)
-    indices = np.add(np.transpose(np.unravel_index(np.resize(near, size), window.grid.shape)), window.start)
-    used = np.arange(size) < len(near)
-    return _band(np.asarray(values)[*indices.T], grid.to_world(indices), used, spline, grid.steps)
+    batch = BATCH[grid.ndim]
+    batches = np.resize(grid.to_world(indices), (len(indices) // batch + 1, batch, grid.ndim))
+    near = np.concatenate([_is_near(spline, points, grid.voxel_size) for points in batches])
+    indices = indices[near[: len(indices)]]
+    if len(indices) > MOST_VOXELS:  # An even sample, by position so that the voxels' order does not matter.
+        indices = indices[
+            np.argsort(grid.to_world(indices) @ np.sqrt([2, 3, 5])[: grid.ndim] % 1)[:MOST_VOXELS]
+        ]
+    size = round(2 ** (np.ceil(2 * np.log2(max(len(indices), 1024))) / 2) + 0.49)
+    used, indices = np.arange(size) < len(indices), np.resize(indices, (size, grid.ndim))
+    values = np.asarray(image.values)[*indices.T].astype(float)
+    return _band(values, grid.to_world(indices), used, spline, grid.steps)
 
 
-@functools.partial(jax.jit, static_argnames="grid")
-def _is_near(spline: Spline, grid: Grid) -> Array:
-    half_width = jnp.clip(0.35 * spline.coefficients.mean(), 5 * grid.voxel_size, 8 * grid.voxel_size)
-    distances = (
-        spline.distance(grid.points()) if grid.ndim == 2 else jax.lax.map(spline.distance, grid.points())
+def _voxels_around(spline: Spline, grid: Grid) -> Int[np.ndarray, "voxel dim"]:
+    """Those of a box that holds the band."""
+    directions = dense_directions(grid.ndim)
+    radii = radial_matrix(*directions.shape, spline.knots) @ np.asarray(spline.coefficients)
+    outline = grid.to_indices(np.asarray(spline.centre) + radii[:, None] * directions)
+    reach = 12 * grid.voxel_size * np.linalg.norm(np.linalg.inv(grid.steps), axis=1)
+    low, high = (
+        np.clip(x, 0, grid.shape).astype(int) for x in (outline.min(0) - reach, outline.max(0) + reach + 2)
     )
-    return (jnp.abs(distances) < half_width).ravel()
+    return np.indices(high - low).reshape(grid.ndim, -1).T + low
+
+
+@jax.jit
+def _is_near(spline: Spline, points: Float[Array, "voxel dim"], voxel_size: float) -> Array:
+    half_width = jnp.clip(0.35 * spline.coefficients.mean(), 5 * voxel_size, 8 * voxel_size)
+    return jnp.abs(spline.distance(points)) < half_width
 
 
 @jax.jit

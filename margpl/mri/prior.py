@@ -45,18 +45,19 @@ def learn_prior(boundaries: Sequence[Boundary]) -> ShapePrior:
 
     EM takes each boundary's own error out of their spread. The spread is drawn towards an isotropic one,
     by as much as the knots outnumber the examples, so that few examples forbid no shape. The prior is for
-    size and shape: it leaves the position free.
+    size and shape: it leaves the position free. It has as many knots as the example with most.
     """
     splines = [spline for boundary in boundaries for spline in boundary.shapes if isinstance(spline, Spline)]
-    if (
-        len(boundaries) < 3
-        or len(splines) != len(boundaries)
-        or len({(s.ndim, s.knots) for s in splines}) > 1
-    ):
-        raise InputError("A prior needs at least three boundaries, of one spline each, with the same knots.")
-    ndim, knots, count = splines[0].ndim, splines[0].knots, len(splines)
-    estimates = jnp.stack([spline.coefficients for spline in splines])
-    errors = jnp.stack([matmul(b.factor[:knots], b.factor[:knots].T) for b in boundaries])
+    if len(boundaries) < 3 or len(splines) != len(boundaries) or len({s.ndim for s in splines}) > 1:
+        raise InputError("A prior needs at least three boundaries, of one spline each, all 2D or all 3D.")
+    ndim, knots, count = splines[0].ndim, max(spline.knots for spline in splines), len(splines)
+    nearest = least_squares_matrix(DENSE_DIRECTIONS[ndim], ndim, knots)
+    changes = [nearest @ radial_matrix(DENSE_DIRECTIONS[ndim], ndim, spline.knots) for spline in splines]
+    estimates = jnp.stack(
+        [matmul(c, spline.coefficients) for c, spline in zip(changes, splines, strict=True)]
+    )
+    factors = [matmul(c, boundary.shape_factor(0)) for c, boundary in zip(changes, boundaries, strict=True)]
+    errors = jnp.stack([matmul(factor, factor.T) for factor in factors])
     white = jnp.linalg.inv(_white_precision(ndim, knots, jnp.ones(())))
     floor = 1e-6 * estimates.mean() ** 2 * white
 
@@ -71,6 +72,6 @@ def learn_prior(boundaries: Sequence[Boundary]) -> ShapePrior:
     mean, covariance = jax.lax.fori_loop(0, EM_ITERATIONS, improve, first)
     isotropic = white * jnp.trace(jnp.linalg.solve(white, covariance)) / knots
     covariance += (isotropic - covariance) * knots / (knots + count**2 / 4)
-    shifts = least_squares_matrix(DENSE_DIRECTIONS[ndim], ndim, knots) @ dense_directions(ndim)
+    shifts = nearest @ dense_directions(ndim)
     covariance = covariance * (count + 1) / (count - 1) + shifts @ shifts.T * (mean.mean() / 2) ** 2
     return ShapePrior(mean, jnp.linalg.inv(covariance))

@@ -2,9 +2,10 @@ import json
 
 import numpy as np
 import pytest
-from scipy import ndimage
+from scipy import ndimage, special
 
 import margpl as mp
+from experiments.real_mri import contour_points
 from tests.support import relative_error
 
 PSF = ("--psf", "0.0163,1.466")
@@ -70,19 +71,22 @@ def test_six_hot_and_six_cold_rods(margpl, data, tmp_path):
     assert np.all(ndimage.mean(cold / (uniform + 1e-6), rods, range(1, 7)) < 0.85)
 
 
-def test_the_sarcoma_from_one_seed(margpl, data, tmp_path):
-    folder = data / "ibsi-sarcoma/nifti/STS_003"
-    assert (
-        margpl("boundary", folder / "MR_T1_image.nii.gz", "--seed-voxel", "56,58,21", "--out", tmp_path)
-        is None
-    )
-    found, contour = (
-        mp.read_image(path).values > 0.5
-        for path in (tmp_path / "probability.nii.gz", folder / "MR_T1_mask.nii.gz")
-    )
-    assert 2 * np.sum(found & contour) / (found.sum() + contour.sum()) >= 0.8
+@pytest.mark.parametrize(("subject", "seed"), [("STS_002", "42,45,19"), ("STS_003", "64,52,23")])
+def test_a_sarcoma_from_a_seed_off_centre(margpl, data, tmp_path, subject, seed):
+    folder = data / "ibsi-sarcoma/nifti" / subject
+    assert margpl("boundary", folder / "MR_T1_image.nii.gz", "--seed-voxel", seed, "--out", tmp_path) is None
+    image = mp.read_image(tmp_path / "probability.nii.gz")
+    probability, grid = np.asarray(image.values, float), image.grid
+    found, mask = probability > 0.5, np.asarray(mp.read_image(folder / "MR_T1_mask.nii.gz").values) > 0.5
+    assert 2 * np.sum(found & mask) / (found.sum() + mask.sum()) >= 0.88
     summary = json.loads((tmp_path / "boundary.json").read_text())
-    assert abs(summary["volume_ml"] - 80.1) < 2 * summary["volume_sd_ml"] and summary["radial_sd_mm"] > 1
+    assert abs(summary["volume_ml"] - mask.sum() * grid.voxel_ml) < 2 * summary["volume_sd_ml"]
+
+    scores = special.ndtri(probability.clip(1e-6, 1 - 1e-6))
+    on_contour = grid.to_indices(contour_points(grid, mask, np.random.default_rng(0))).T
+    assert np.mean(np.abs(ndimage.map_coordinates(scores, on_contour, order=1)) < 1.96) > 0.87
+    slopes = np.linalg.norm(np.gradient(scores, *grid.spacing), axis=0)
+    assert np.median(1.96 / slopes[np.abs(scores) < 0.3]) <= 4
 
 
 def test_the_default_on_the_lesion_study(margpl, data, tmp_path):

@@ -35,3 +35,14 @@ def test_a_learned_prior_improves_a_fit_to_a_poor_image():
         np.mean([fit(image, p).at(edge).mean ** 2 for image, edge in cases]) for p in (None, prior)
     )
     assert informed < 0.6 * plain
+
+
+def test_examples_may_have_different_knots():
+    shapes = [
+        mp.Spline.through([0, 0], lambda u, k=k: 14 + k / 100 + 2 * u[:, 0] ** 2, k) for k in (12, 20, 12)
+    ]
+    prior = mp.paper.learn_prior(
+        [mp.Boundary.gaussian(shape, 0.01 * np.eye(shape.knots)) for shape in shapes]
+    )
+    radii = mp.Spline(jnp.zeros(2), prior.mean).radius(np.eye(2))
+    np.testing.assert_allclose(radii, [16.15, 14.15], atol=0.05)
