@@ -93,10 +93,9 @@ def test_the_extremes_of_beta():
     np.testing.assert_allclose(stiff.reconstruction.image[1:-1], flat, rtol=0.01)
     free, row = measured(counts, method="uniform", beta=0.0)
     assert not free.reconstruction.converged and row["mean"] == pytest.approx(40, rel=0.05)
-    found, row = measured(counts, beta=1e6)
-    assert not found.reconstruction.converged and "did not converge" in row["note"]
-    with pytest.raises(mp.InputError, match="β above 0"):
-        measured(counts, beta=0.0)
+    for beta in (0.0, 1e6):
+        with pytest.raises(mp.InputError, match="β above 0 and at most 100"):
+            measured(counts, beta=beta)
 
 
 @pytest.mark.parametrize(

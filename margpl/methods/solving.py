@@ -20,6 +20,7 @@ from margpl.solvers.likelihood import Likelihood, poisson_likelihood
 from margpl.uptake import Uptake
 
 MOST_COUNTS_PER_BIN = 1e4
+MOST_REFINED_BETA = 100.0
 Beta = Float[Array, ""] | None
 
 
@@ -78,11 +79,17 @@ def solve_penalized(problem: Problem, penalty: Penalty, beta: Beta, options: Opt
     return Estimate(result, diagnostics, _relative(problem, beta, choice.beta))
 
 
-def solve_refined(problem: Problem, model: RegionModel, beta: Beta, options: Options) -> Estimate:
-    if beta is not None and is_concrete(beta) and beta == 0:
+def require_refinable(beta: float) -> None:
+    if not 0 < beta <= MOST_REFINED_BETA:
         raise InputError(
-            "The method 'refined' needs β above 0: without smoothness a boundary explains nothing."
+            f"The method 'refined' needs β above 0 and at most {MOST_REFINED_BETA:g}. Without smoothness a "
+            "boundary explains nothing, and with too much it is made to explain everything."
         )
+
+
+def solve_refined(problem: Problem, model: RegionModel, beta: Beta, options: Options) -> Estimate:
+    if beta is not None and is_concrete(beta):
+        require_refinable(float(beta))
     # Beyond this many counts, the model's own error outweighs the noise, and must not be chased.
     share = jnp.minimum(MOST_COUNTS_PER_BIN / problem.counts.mean(), 1)
     problem = problem if is_concrete(share) and share == 1 else problem.scaled(share)

@@ -17,6 +17,7 @@ from margpl.errors import InputError
 from margpl.geometry.grid import Grid
 from margpl.geometry.image import Image
 from margpl.io.images import read_image
+from margpl.methods.solving import require_refinable
 from margpl.methods.table import METHODS
 from margpl.mri.posterior import ESTIMATORS
 from margpl.penalties.schemes import SCHEMES
@@ -200,8 +201,8 @@ class Sweep(_Table, frozen=True):
 
     @pydantic.model_validator(mode="after")
     def _refined_needs_smoothness(self) -> Self:
-        if "refined" in self.methods and 0 in (self.beta or ()):
-            raise ValueError("the method 'refined' needs every beta to be above 0")
+        for beta in self.beta or () if "refined" in self.methods else ():
+            require_refinable(beta)
         return self
 
     def cells(self) -> list[dict[str, float]]:

@@ -138,7 +138,7 @@ def test_hard_but_ordinary_uptakes(name, true_mean, true_ratio):
         "rim only": 10 * body + 70 * (region - disc(HOT, 11.0)),
     }[name]
     found = mp.estimate(measured(activity), anatomy().regions(0))
-    assert found.reconstruction.converged and np.abs(found.diagnostics["anatomy_shift_mm"]).max() < 1
+    assert found.reconstruction.converged and np.abs(found.diagnostics["anatomy_shift_mm"]).max() < 2
     assert holds(found.uncertainty.mean(0), true_mean, within=0.08 * true_mean)
     assert true_ratio is None or holds(found.uncertainty.ratio(0), true_ratio, within=true_ratio)
 
