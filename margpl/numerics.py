@@ -1,6 +1,8 @@
 """Array operations that behave the same on every device."""
 
 import functools
+import operator
+from collections.abc import Iterable
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +18,11 @@ matmul = functools.partial(jnp.matmul, precision="highest")
 def norm(vectors: Float[Array, "... n"]) -> Float[Array, "..."]:
     """The length along the last axis: never quite zero, so that it can be divided by and differentiated."""
     return jnp.sqrt(jnp.sum(vectors**2, axis=-1) + 1e-20)
+
+
+def add_up(terms: Iterable[Array]) -> Array:
+    """The sum over a short first axis. On large images XLA's own reduction takes up to 1000 times as long."""
+    return functools.reduce(operator.add, terms)
 
 
 def divide(top: Float[Array, "..."], bottom: Float[Array, "..."]) -> Float[Array, "..."]:

@@ -68,6 +68,9 @@ def reconstruct(
             said.append(notes.on_position("attenuation map" if mu else "anatomy" if mri else "origin"))
         if known := mu or mri:  # The anatomy as it was read, or the field of view would follow a transform.
             scan = dataclasses.replace(scan, geometry=scan.geometry.placed_on(known.grid))
+        _require_in_field(scan.geometry.grid(), placed)
+        marked = regions.find(mri, registration_sd, motion) if regions else None
+        boundary = None if marked is None else marked.boundary
 
         with stage("Building the system model"):
             sizes: dict[str, Any] = {
@@ -76,13 +79,10 @@ def reconstruct(
                 "voxel": solving.voxel,
             }
             projector = spread_over_devices(scan_projector(scan, mu=mu, blur=blur, **sizes))
-            _require_in_field(grid := projector.grid, placed)
             additive = physics.extra_counts(scan) + (0.0 if scan.scatter is None else scan.scatter)
-            problem = Problem.of(scan.counts, projector, additive)
+            problem, grid = Problem.of(scan.counts, projector, additive), projector.grid
         said += [*notes.on_attenuation(mu, grid), *notes.on_counts(problem)]
         console.print("\n".join(said))
-        marked = regions.find(mri, registration_sd, motion) if regions else None
-        boundary = None if marked is None else marked.boundary
         with stage(f"Reconstructing by {method}") as show:
             settings = solving.options(history := History(show))
             found = estimate(problem, boundary, method, solving.beta, settings, anatomy=placed)

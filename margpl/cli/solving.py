@@ -34,7 +34,7 @@ class Solving:
         int | None, option("N", "For osem and kernel, how many (default 4). Otherwise, the most.", min=1)
     ] = None
     subsets: Annotated[
-        int | None, option("N", "Default: 10 for osem and kernel, else views / 4, up to 32.", min=1)
+        int | None, option("N", "Default: 10 for osem and kernel, else one for every 4 to 8 views.", min=1)
     ] = None
     width: Annotated[
         int | None,

@@ -1,5 +1,6 @@
 """The paper's MRI model: two grey levels, Gaussian blur and white Gaussian noise."""
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -8,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from margpl.boundary.shape import occupancy
-from margpl.boundary.spline import Rays, Spline, crossing, dense_directions, radial_matrix
+from margpl.boundary.spline import Basis, Rays, Spline, crossing, dense_directions, radial_matrix
 from margpl.geometry.grid import Grid
 from margpl.geometry.image import Image
 from margpl.mri.shading import shading
@@ -45,6 +46,17 @@ class Band(NamedTuple):
     def leeway(self) -> Float[Array, ""]:
         """How far, in mm, the boundary can move and still have the band on both sides."""
         return 3 * self.voxel_size
+
+    def part(self, first: Int[Array, ""], size: int) -> "Band":
+        """The voxels from `first` on, as a band of `size`."""
+        voxels = first + jnp.arange(size)
+        take = functools.partial(jnp.take, indices=voxels, axis=0, mode="clip")
+        lengths, directions, (value, gradient, laplacian) = self.rays
+        rays = Rays(
+            take(lengths), take(directions), Basis(take(value), take(gradient, axis=1), take(laplacian))
+        )
+        used = take(self.used) * (voxels < len(self.used))
+        return Band(take(self.values), used, take(self.shading, axis=1), rays, self.steps)
 
 
 def _voxel_size(steps: Float[Array, "dim dim"]) -> Float[Array, ""]:

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from margpl.geometry.grid import Grid
 from margpl.geometry.neighbours import Offset, at_offset, closeness, neighbour_offsets, opposite
-from margpl.numerics import Scalar
+from margpl.numerics import Scalar, add_up
 from margpl.pytrees import pytree, static
 
 P = TypeVar("P", bound="Penalty")
@@ -61,16 +62,20 @@ class Quadratic:
         return self.beta * jnp.sum(self.weights.values * squared_differences(image, self.weights.offsets))
 
     def gradient(self, image: Float[Array, "*grid"]) -> Float[Array, "*grid"]:
-        total = jnp.zeros_like(image)
-        for offset, weight in self.weights:
-            back = opposite(offset)
-            total += weight * (image - at_offset(image, offset))
-            total += at_offset(weight, back) * (image - at_offset(image, back))
-        return 2 * self.beta * total
+        # Shifts of the flattened image are cheaper. The pairs that then wrap around have no weight.
+        flat, strides = image.ravel(), np.cumprod((1, *image.shape[:0:-1]))[::-1]
+
+        def pull(offset: Offset, weight: Array) -> Array:
+            ahead, back = (int(strides @ offset),), (-int(strides @ offset),)
+            return weight * (flat - at_offset(flat, ahead)) + at_offset(weight, back) * (
+                flat - at_offset(flat, back)
+            )
+
+        return 2 * self.beta * add_up(pull(o, w.ravel()) for o, w in self.weights).reshape(image.shape)
 
     def diagonal(self) -> Float[Array, "*grid"]:
         """The diagonal of the Hessian."""
-        return 2 * self.beta * jnp.stack([w + at_offset(w, opposite(o)) for o, w in self.weights]).sum(axis=0)
+        return 2 * self.beta * add_up(w + at_offset(w, opposite(o)) for o, w in self.weights)
 
     def quadratic_at(self, image: Float[Array, "*grid"], field: Bool[Array, "*grid"]) -> "LocalModel":
         return LocalModel(dataclasses.replace(self, weights=self.weights.within(field)))

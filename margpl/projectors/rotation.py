@@ -2,12 +2,13 @@
 
 import functools
 import math
-import operator
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
+
+from margpl.numerics import add_up
 
 BALANCING_ROUNDS = 3
 MOST_SAMPLES_OF_A_VOXEL = 6  # No turned square of side 2 holds more points of a unit lattice.
@@ -22,7 +23,7 @@ class Gather(NamedTuple):
     def __call__(self, rows: Float[Array, "source z"]) -> Float[Array, "target z"]:
         fetch = functools.partial(jnp.take, rows, axis=0, mode="clip")
         taps = zip(self.sources, self.weights, strict=True)
-        return functools.reduce(operator.add, (fetch(source) * weight[:, None] for source, weight in taps))
+        return add_up(fetch(source) * weight[:, None] for source, weight in taps)
 
 
 def size_like(reference: int, least: float) -> int:

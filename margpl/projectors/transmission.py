@@ -1,5 +1,7 @@
 """The share of a SPECT view's photons that leave the body: stored if it fits in memory, and else computed."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,13 +15,15 @@ from margpl.projectors.rotation import bilinear_rotation, size_like
 from margpl.projectors.spect_geometry import SpectGeometry
 from margpl.pytrees import pytree, static
 
+MANY_FACTORS = 2**26  # More are kept in half precision, which is good to 0.05% and has no bias.
+
 
 @pytree
 class StoredTransmission:
     table: Float[Array, "view depth*bin #row"]
 
     def __call__(self, view: Array) -> Float[Array, "depth*bin #row"]:
-        return self.table[view]
+        return self.table[view].astype(float)
 
 
 @pytree
@@ -48,9 +52,11 @@ class ComputedTransmission:
         shares = jax.lax.scan(step_back, jnp.zeros(bins * rows), samples[first:], reverse=True)[1]
         return shares[:depths].reshape(-1, rows)
 
-    @jax.jit
-    def stored(self) -> StoredTransmission:
-        return StoredTransmission(jax.lax.map(self, jnp.arange(len(self.angles))))
+    @functools.partial(jax.jit, static_argnames="dtype")
+    def stored(self, dtype: np.dtype) -> StoredTransmission:
+        return StoredTransmission(
+            jax.lax.map(lambda view: self(view).astype(dtype), jnp.arange(len(self.angles)))
+        )
 
 
 Transmission = StoredTransmission | ComputedTransmission
@@ -72,8 +78,10 @@ def transmission(
     per_step = jnp.atleast_3d(resample(mu_per_mm, geometry.grid(width))) * geometry.bin_size
     path = size_like(depths, max(2 * reach, depths))
     computed = ComputedTransmission(per_step, jnp.asarray(geometry.angles), lattice, path)
-    needed = views * depths * bins * geometry.rows * per_step.dtype.itemsize
-    return computed.stored() if needed <= (_spare_bytes() if memory is None else memory) else computed
+    factors = views * depths * bins * geometry.rows
+    dtype = np.dtype(np.float16) if factors > MANY_FACTORS else per_step.dtype
+    fits = factors * dtype.itemsize <= (_spare_bytes() if memory is None else memory)
+    return computed.stored(dtype) if fits else computed
 
 
 def _spare_bytes() -> float:

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from margpl.geometry.neighbours import eroded, smoothed
-from margpl.numerics import Scalar
+from margpl.numerics import Scalar, add_up
 from margpl.penalties.quadratic import Quadratic, Weights, squared_differences
 from margpl.refine.model import AroundTemplate, RegionModel
 from margpl.refine.newton import Parts
@@ -61,7 +61,7 @@ def learn_penalty(start: Start, model: RegionModel, state: State, choose_beta: b
         * model.uniform.values
         / (EDGE * start.local_level) ** 2
     )
-    roughness = jnp.minimum(smoothed(steps.sum(axis=0), jnp.ones(smooth.shape, bool)), 1 / LEAST_WEIGHT - 1)
+    roughness = jnp.minimum(smoothed(add_up(steps), jnp.ones(smooth.shape, bool)), 1 / LEAST_WEIGHT - 1)
     flatness = 1 / (1 + roughness * _excess(start, penalty.beta))
     factor = jnp.ones(())
     if choose_beta:

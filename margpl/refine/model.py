@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float
 from margpl.boundary.level_set import Boundary
 from margpl.boundary.window import Window, neighbourhoods, window_around
 from margpl.geometry.grid import Grid
-from margpl.numerics import Scalar, matmul
+from margpl.numerics import Scalar, add_up, matmul
 from margpl.penalties.quadratic import LocalModel, Quadratic, Weights, uniform_weights
 from margpl.pytrees import pytree, static
 from margpl.refine.newton import Parts
@@ -55,10 +55,9 @@ class RegionModel:
 
     def assemble(self, pieces: list[Float[Array, "*window"]]) -> Float[Array, "*grid"]:
         """The sum of an image from each window."""
-        placed = [
-            window.embed(piece[None], outside=0) for piece, window in zip(pieces, self.windows, strict=True)
-        ]
-        return jnp.concatenate(placed).sum(axis=0)
+        return add_up(
+            w.embed(piece[None], outside=0)[0] for piece, w in zip(pieces, self.windows, strict=True)
+        )
 
     def from_spectra(self, spectra: list[Array]) -> Float[Array, "*grid"]:
         pairs = zip(spectra, self.windows, strict=True)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from margpl.geometry.neighbours import at_offset, closeness, neighbour_offsets, opposite
-from margpl.numerics import Scalar
+from margpl.numerics import Scalar, add_up
 from margpl.penalties.quadratic import LocalModel, Quadratic, Weights
 from margpl.pytrees import pytree
 
@@ -35,7 +35,7 @@ class Bowsher:
     def quadratic_at(self, image: Float[Array, "*grid"], field: Bool[Array, "*grid"]) -> LocalModel:
         pulls = [weight * (image - at_offset(image, offset)) for offset, weight in self.chosen.within(field)]
         curvature = Quadratic(self.symmetric_weights().within(field), self.beta)
-        return LocalModel.tangent(curvature, image, 2 * self.beta * jnp.stack(pulls).sum(axis=0))
+        return LocalModel.tangent(curvature, image, 2 * self.beta * add_up(pulls))
 
 
 @functools.partial(jax.jit, static_argnames="neighbours")

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from margpl.geometry.neighbours import at_offset, closeness, neighbour_offsets
-from margpl.numerics import Scalar, divide
+from margpl.numerics import Scalar, add_up, divide
 from margpl.penalties.quadratic import LocalModel, Quadratic, Weights
 from margpl.pytrees import pytree
 
@@ -30,9 +30,7 @@ class ParallelLevelSets:
 
     def _lengths(self, image: Float[Array, "*grid"], pairs: Weights) -> Float[Array, "*grid"]:
         slope = _gradient(image, pairs)
-        return jnp.sqrt(
-            self.smoothing**2 + jnp.sum(slope**2, axis=0) - jnp.sum(slope * self.edges, axis=0) ** 2
-        )
+        return jnp.sqrt(self.smoothing**2 + add_up(slope**2) - add_up(slope * self.edges) ** 2)
 
     def value(self, image: Float[Array, "*grid"]) -> Float[Array, ""]:
         return 2 * self.beta * self.smoothing * jnp.sum(self._lengths(image, self.pairs))

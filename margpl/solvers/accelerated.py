@@ -119,7 +119,7 @@ def reconstruct(
         start: The result of `warm_start`, if it is at hand.
         tolerance: Stop when the estimated error is this fraction of the background activity.
         max_iterations: Give up after this many, with `converged` False. Each takes two passes.
-        subsets: Default: one for every four views, up to 32.
+        subsets: Default: one for every 4 to 8 views, up to 32.
         progress: Called with the result so far after each iteration. Not for use under `jit`.
     """
     likelihood = poisson_likelihood(counts, projector, additive, subsets)

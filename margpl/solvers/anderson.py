@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from margpl.numerics import matmul
+from margpl.numerics import add_up, matmul
 
 DEPTH = 6
 
@@ -26,13 +26,15 @@ def step(
     history: History, image: Float[Array, "*grid"], residual: Float[Array, "*grid"]
 ) -> tuple[History, Float[Array, "*grid"]]:
     """Add T(x) and its residual. Return the combination of all the images whose residual is least."""
-    newest = jnp.arange(DEPTH) == history.length % DEPTH
-    images = jnp.where(newest[:, None], image.ravel(), history.images)
-    residuals = jnp.where(newest[:, None], residual.ravel(), history.residuals)
-    earlier = (jnp.arange(DEPTH) < history.length) & ~newest
+    newest = history.length % DEPTH
+    images, residuals = (
+        history.images.at[newest].set(image.ravel()),
+        history.residuals.at[newest].set(residual.ravel()),
+    )
+    earlier = (jnp.arange(DEPTH) < history.length) & (jnp.arange(DEPTH) != newest)
     differences = (residual.ravel() - residuals) * earlier[:, None]
     gram = matmul(differences, differences.T)
     gram += jnp.diag(1e-4 * jnp.diag(gram) + 1e-20)
     shares = jnp.linalg.solve(gram, matmul(differences, residual.ravel()))
-    mixed = image + jnp.sum(shares[:, None] * (images - image.ravel()), axis=0).reshape(image.shape)
+    mixed = image + add_up(shares[k] * (images[k].reshape(image.shape) - image) for k in range(DEPTH))
     return History(images, residuals, history.length + 1), mixed

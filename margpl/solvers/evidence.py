@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from margpl.numerics import Scalar, divide, matmul
+from margpl.numerics import Scalar, add_up, divide, matmul
 from margpl.penalties.quadratic import Penalty, Quadratic, squared_differences, with_beta
 from margpl.solvers import accelerated
 from margpl.solvers.likelihood import Likelihood
@@ -57,7 +57,7 @@ def _spectrum_in_object(likelihood: Likelihood, start: Start) -> tuple[Spectrum,
     """F at the object's voxel that is nearest to its middle."""
     shape, indices = start.image.shape, jnp.indices(start.image.shape).reshape(start.image.ndim, -1)
     inside = start.in_object.ravel()
-    from_middle = jnp.sum((indices - jnp.mean(indices, axis=1, where=inside, keepdims=True)) ** 2, axis=0)
+    from_middle = add_up((index - jnp.mean(index, where=inside)) ** 2 for index in indices)
     voxel = indices[:, jnp.argmin(jnp.where(inside, from_middle, jnp.inf))]
     return data_spectrum(likelihood, likelihood.expected(start.image), voxel, shape), shape
 

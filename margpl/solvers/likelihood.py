@@ -11,7 +11,8 @@ from margpl.numerics import Scalar, divide
 from margpl.projectors.projector import Projector, Views
 from margpl.pytrees import is_concrete, pytree, static
 
-VIEWS_PER_SUBSET = 4
+# Each subset also costs a step for the penalty, so beyond 15 subsets it pays to make them larger.
+VIEWS_PER_SUBSET, ENOUGH_SUBSETS = (4, 8), 15
 MOST_SUBSETS = 32
 MOST_COSTLY_SUBSETS = 8  # For a model that computes all the views whichever it is asked for.
 
@@ -72,6 +73,14 @@ class Likelihood:
         return jnp.sum(self.counts * jnp.log1p(relative) - change)
 
 
+def _default_subsets(projector: Projector) -> int:
+    views = projector.data_shape[0]
+    members = int(np.clip(views // ENOUGH_SUBSETS, *VIEWS_PER_SUBSET))
+    return min(
+        -(-views // members), MOST_SUBSETS if getattr(projector, "has_subsets", True) else MOST_COSTLY_SUBSETS
+    )
+
+
 def poisson_likelihood(
     counts: ArrayLike, projector: Projector, additive: ArrayLike = 0.0, subsets: int | None = None
 ) -> Likelihood:
@@ -83,8 +92,7 @@ def poisson_likelihood(
         if is_concrete(values) and not (np.isfinite(values).all() and np.min(np.asarray(values)) >= 0):
             raise InputError(f"The {name} must be finite and not negative.")
     views = len(counts)
-    most = MOST_SUBSETS if getattr(projector, "has_subsets", True) else MOST_COSTLY_SUBSETS
-    subsets = min(max(views // VIEWS_PER_SUBSET, 1), most) if subsets is None else subsets
+    subsets = _default_subsets(projector) if subsets is None else subsets
     if not 1 <= subsets <= views:
         raise InputError(f"The number of subsets must be from 1 to the {views} views, not {subsets}.")
     floor = 1e-7 * jnp.mean(counts) + 1e-15
