@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.linalg import block_diag
 from jax.scipy.spatial.transform import Rotation
 from jaxtyping import Array, Float
@@ -15,7 +16,7 @@ from jaxtyping import Array, Float
 from margpl.boundary.shape import Crossing, Shape
 from margpl.geometry.grid import Grid, by_planes
 from margpl.numerics import Scalar, matmul, norm, square_root
-from margpl.pytrees import pytree
+from margpl.pytrees import is_concrete, pytree
 
 ROTATION_PER_MM = math.radians(0.5)  # A registration good to 2 mm is taken as good to 1°.
 RIGID_PARAMETERS = {2: 3, 3: 6}
@@ -95,6 +96,14 @@ class Boundary:
             else turn * jnp.array([-arm[1], arm[0]])[:, None]
         )
         return Boundary(shapes, jnp.concatenate([*map(self.shape_factor, indices), shift + swing, turn]))
+
+    def pruned(self) -> "Boundary":
+        """Without the entries of z that move nothing, unless the factor is traced."""
+        if not is_concrete(self.factor):
+            return self
+        factor = np.asarray(self.factor)
+        is_used = factor.any(axis=0) | (np.arange(factor.shape[1]) == 0)
+        return Boundary(self.shapes, jnp.asarray(factor[:, is_used]))
 
     def moved(self, z: Float[Array, " z"]) -> "Boundary":
         """The same uncertainty about the boundaries that `z` stands for, which are reshaped, then moved."""

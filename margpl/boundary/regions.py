@@ -78,7 +78,7 @@ def _shares_within(boundary: Boundary) -> Float[Array, "region other"]:
 def region_probability(boundary: Boundary, grid: Grid) -> Image:
     """The probability that each voxel's centre lies in a region."""
     total = jnp.zeros(grid.shape)
-    for region in map(boundary.regions, range(len(boundary.shapes))):
+    for region in (boundary.regions(index).pruned() for index in range(len(boundary.shapes))):
         window = window_around(region, grid, grid.spacing.max())
         total += window.embed(_probability(region, window.grid)[None], outside=0)[0]
     return Image(jnp.minimum(total, 1), grid)

@@ -1,5 +1,6 @@
 """Gibbs weights at the estimated boundary, and their average w̃ = E[w(θ)] over its posterior (§6)."""
 
+import functools
 import math
 
 import jax
@@ -9,12 +10,15 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from scipy.special import ndtr, ndtri
 
 from margpl.boundary.level_set import Boundary
+from margpl.boundary.window import neighbourhoods
 from margpl.geometry.grid import Grid
+from margpl.numerics import divide
 from margpl.penalties.closed_form import exact_binary_average
 from margpl.penalties.pairs import Pairs
-from margpl.penalties.quadratic import Weights
+from margpl.penalties.quadratic import Weights, uniform_weights
 from margpl.penalties.schemes import BINARY, Scheme
 
+APART_VOXELS = 3  # Regions with more between them are averaged apart, each in a window of its own.
 FEWEST_GRID_POINTS = 16  # Along each axis of a tensor grid. With fewer, Sobol points do better.
 
 
@@ -30,9 +34,18 @@ def average_weights(
     boundary: Boundary, grid: Grid, scheme: Scheme = BINARY, *, diagonals: bool = False
 ) -> Weights:
     """The paper's w̃: in closed form for binary weights, and otherwise by `principal_component_weights`."""
-    if scheme == BINARY:
-        return exact_binary_average(Pairs.near(boundary, grid, scheme, diagonals))
-    return principal_component_weights(boundary, grid, scheme, diagonals=diagonals)[0]
+
+    def of(regions: Boundary) -> Weights:
+        if scheme == BINARY:
+            return exact_binary_average(Pairs.near(regions, grid, scheme, diagonals))
+        return principal_component_weights(regions, grid, scheme, diagonals=diagonals)[0]
+
+    groups = neighbourhoods(boundary, APART_VOXELS * grid.voxel_size)
+    if len(groups) == 1:
+        return of(boundary)
+    uniform = uniform_weights(grid, diagonals)
+    shares = (divide(of(boundary.regions(*group).pruned()).values, uniform.values) for group in groups)
+    return uniform.scaled(functools.reduce(jnp.multiply, shares))
 
 
 def principal_component_weights(

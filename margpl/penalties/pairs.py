@@ -8,6 +8,7 @@ from jaxtyping import Array, Float
 
 from margpl.boundary.level_set import Boundary, LevelSet
 from margpl.boundary.window import Window, window_around
+from margpl.errors import InputError
 from margpl.geometry.grid import Grid
 from margpl.geometry.neighbours import Offset, at_offset, closeness, neighbour_offsets
 from margpl.numerics import einsum
@@ -16,6 +17,7 @@ from margpl.penalties.schemes import Scheme
 from margpl.pytrees import pytree, static
 
 DRAWS_AT_ONCE = 16
+MOST_LOADINGS = 2**29
 
 
 @pytree
@@ -30,6 +32,12 @@ class Pairs:
     @staticmethod
     def near(boundary: Boundary, grid: Grid, scheme: Scheme, diagonals: bool) -> "Pairs":
         window = window_around(boundary, grid, getattr(scheme, "reach", math.inf) * grid.spacing.max())
+        if (
+            size := len(boundary.shapes) * math.prod(window.grid.shape) * boundary.factor.shape[1]
+        ) > MOST_LOADINGS:
+            raise InputError(
+                f"This method would need {4 * size / 1e9:.0f} GB for these regions. Use fewer, or 'refined'."
+            )
         return Pairs.of(boundary.on(window.grid), window, scheme, diagonals)
 
     @staticmethod

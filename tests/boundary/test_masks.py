@@ -117,3 +117,12 @@ def test_a_thin_rind_does_not_overlap_its_core():
     require_apart(mp.mask_boundary([mp.Image(1.0 * m, PLANE) for m in (core, outer & ~core)]), "ab")
     with pytest.raises(mp.InputError, match="'a' and 'b' overlap"):
         require_apart(mp.mask_boundary([mp.Image(1.0 * m, PLANE) for m in (core, outer)]), "ab")
+
+
+def test_regions_far_apart_are_averaged_apart_with_the_same_result():
+    discs = [mp.Image(1.0 * (np.hypot(X - x, Y) < 6), PLANE) for x in (-18, 18)]
+    boundary, grid = mp.mask_boundary(discs).with_registration_error(1.0), mp.Grid.centred((20, 20), 3.0)
+    together = jax.jit(lambda boundary: mp.average_weights(boundary, grid, diagonals=True))(boundary)
+    np.testing.assert_allclose(
+        mp.average_weights(boundary, grid, diagonals=True).values, together.values, atol=1e-3
+    )
