@@ -15,7 +15,8 @@ from margpl.io.outputs import versions, write_json
 
 CLAIMS = ("estimators", "posterior", "plugin", "taylor", "averaged", "jensen", "components")
 SPEED = ("projector_speed", "pet_speed", "solver_speed", "command_speed", "weights_speed", "scaling")
-OTHERS = ("speed", *SPEED, "sweep_speed", "pet_clinical", "study", "harm", "real_mri")
+CHECKS = ("study", "harm", "real_mri", "registration", "examples", "dicom_reader")
+OTHERS = ("speed", *SPEED, "sweep_speed", "pet_clinical", *CHECKS)
 
 
 def processor() -> str:
@@ -42,7 +43,9 @@ def main(
     stir_python: Annotated[
         Path | None, typer.Option(help="That of one with STIR and libparallelproj.")
     ] = None,
-    data: Annotated[Path | None, typer.Option(help="A folder that holds ibsi-sarcoma, for real_mri.")] = None,
+    data: Annotated[
+        Path | None, typer.Option(help="A folder with ibsi-sarcoma and cit168-t1-striatum.")
+    ] = None,
 ) -> None:
     """Regenerate figures and tables, each with a record of its seed, versions and hardware."""
     if unknown := set(targets or ()) - {*CLAIMS, *OTHERS}:

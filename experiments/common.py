@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -30,6 +31,11 @@ class Run:
     peer_python: Path | None = None
     stir_python: Path | None = None
     data: Path | None = None
+
+    def public_data(self) -> Path:
+        if self.data is None:
+            sys.exit("Give --data: the folder that holds ibsi-sarcoma and cit168-t1-striatum.")
+        return self.data.resolve()
 
     def size(self, full: T, quick: T) -> T:
         return quick if self.quick else full
