@@ -34,23 +34,16 @@ def test_project_matches_the_peers(margpl, data, tmp_path, name):
     )
 
 
+def lesion_uptake(margpl, folder, out, *region):
+    scan = (folder / "projections.hs", "--mu", folder / "mu.hv", *PSF)
+    assert margpl("reconstruct", *scan, *region, "--out", out) is None
+    return np.genfromtxt(out / "uptake.csv", delimiter=",", names=True)
+
+
 def test_the_papers_method_on_the_lesion_study(margpl, data, tmp_path):
     folder = data / "lesion-study"
     region = ("--anatomy", folder / "mri.hv", "--seed-voxel", "77,54,34", "--method", "averaged")
-    assert (
-        margpl(
-            "reconstruct",
-            folder / "projections.hs",
-            "--mu",
-            folder / "mu.hv",
-            *PSF,
-            *region,
-            "--out",
-            tmp_path,
-        )
-        is None
-    )
-    uptake = np.genfromtxt(tmp_path / "uptake.csv", delimiter=",", names=True)
+    uptake = lesion_uptake(margpl, folder, tmp_path, *region)
     assert json.loads((tmp_path / "run.json").read_text())["converged"]
     assert uptake["volume_ml"] == pytest.approx(25.07, rel=0.01)
     truth = mp.read_image(folder / "true_activity.hv").values
@@ -92,20 +85,7 @@ def test_a_sarcoma_from_a_seed_off_centre(margpl, data, tmp_path, subject, seed)
 def test_the_default_on_the_lesion_study(margpl, data, tmp_path):
     folder = data / "lesion-study"
     region = ("--anatomy", folder / "mri.hv", "--seed", "-27,19,-5")
-    assert (
-        margpl(
-            "reconstruct",
-            folder / "projections.hs",
-            "--mu",
-            folder / "mu.hv",
-            *PSF,
-            *region,
-            "--out",
-            tmp_path,
-        )
-        is None
-    )
-    uptake = np.genfromtxt(tmp_path / "uptake.csv", delimiter=",", names=True)
+    uptake = lesion_uptake(margpl, folder, tmp_path, *region)
     assert uptake["mean"] == pytest.approx(11.70, rel=0.025)
     assert uptake["mean_low"] < 11.70 < uptake["mean_high"]
     np.testing.assert_allclose(
