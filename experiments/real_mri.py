@@ -81,7 +81,7 @@ def main(run: Run) -> None:
     rng, rows, figure = np.random.default_rng(run.seed), [], new_figure(2, 5, (2.6, 2.8))
     columns = zip(figure.axes[:5], figure.axes[5:], strict=True)
     for name, image, mask, count in cases(run):
-        for index, seed in enumerate(inner_seeds(image.grid, mask, count, rng)):
+        for seed in inner_seeds(image.grid, mask, count, rng):
             row = {"case": name, "true_volume_ml": mask.sum() * image.grid.voxel_ml}
             try:
                 boundary = mp.fit_boundary(image, seed)
@@ -89,7 +89,7 @@ def main(run: Run) -> None:
                 rows.append(row | {"refused": True} | dict.fromkeys(MEASURES, np.nan))
                 continue
             rows.append(row | {"refused": False} | agreement(boundary, image.grid, mask, rng))
-            if index == 0 and (column := next(columns, None)):
+            if name not in SUBJECTS and (column := next(columns, None)):
                 draw(column[0], image, mask, boundary, across=2)
                 draw(column[1], image, mask, boundary, across=1)
                 column[0].set_title(f"{name}: Dice {rows[-1]['dice']:.2f}", fontsize="medium")
