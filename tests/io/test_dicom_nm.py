@@ -181,11 +181,11 @@ def test_unsupported_files_are_refused_by_their_cause(tmp_path, where, attribute
 
 
 def test_a_missing_decoder_is_named(tmp_path):
-    if pydicom.pixels.get_decoder(pydicom.uid.JPEGLosslessSV1).is_available:
-        pytest.skip("a decoder for lossless JPEG is installed")
+    if pydicom.pixels.get_decoder(pydicom.uid.HTJ2KLossless).is_available:
+        pytest.skip("a decoder for high-throughput JPEG 2000 is installed")
     compressed(dataset := two_heads())
-    dataset.file_meta.TransferSyntaxUID = pydicom.uid.JPEGLosslessSV1
-    with pytest.raises(mp.InputError, match=r"JPEG Lossless.*pylibjpeg"):
+    dataset.file_meta.TransferSyntaxUID = pydicom.uid.HTJ2KLossless
+    with pytest.raises(mp.InputError, match=r"High-Throughput JPEG 2000.*pylibjpeg"):
         mp.read_projections(save(tmp_path / "scan", dataset))
 
 
