@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 
 from margpl.boundary.level_set import Boundary
 from margpl.boundary.regions import fractions_and_distances, region_sizes
-from margpl.boundary.window import Window, outlines_and_sd, window_around
+from margpl.boundary.window import Window, outlines_and_sd, require_same_dimensions, window_around
 from margpl.errors import InputError
 from margpl.geometry.grid import Grid
 from margpl.geometry.image import Image
@@ -65,8 +65,7 @@ def uptake_gauge(boundary: Boundary, grid: Grid) -> UptakeGauge:
 
 def require_measurable(boundary: Boundary, grid: Grid) -> None:
     """Refuse a region that is smaller than a voxel, or mostly outside the grid."""
-    if boundary.ndim != grid.ndim:
-        raise InputError(f"The boundary is {boundary.ndim}D, but the grid is {grid.ndim}D.")
+    require_same_dimensions(boundary, grid)
     if not is_concrete(boundary):
         return
     with jax.ensure_compile_time_eval():

@@ -39,10 +39,14 @@ class Window:
         )
 
 
-def window_around(boundary: Boundary, grid: Grid, margin: float) -> Window:
-    """The voxels within `margin` mm of anywhere that the regions may be. Under `jit`, all voxels."""
+def require_same_dimensions(boundary: Boundary, grid: Grid) -> None:
     if boundary.ndim != grid.ndim:
         raise InputError(f"The boundary is {boundary.ndim}D, but the grid is {grid.ndim}D.")
+
+
+def window_around(boundary: Boundary, grid: Grid, margin: float) -> Window:
+    """The voxels within `margin` mm of anywhere that the regions may be. Under `jit`, all voxels."""
+    require_same_dimensions(boundary, grid)
     if margin == math.inf or not is_concrete(boundary):
         return Window(grid, (0,) * grid.ndim, grid)
     outlines, sd = outlines_and_sd(boundary)

@@ -6,9 +6,10 @@ from scipy.spatial.transform import Rotation
 
 from margpl.geometry.grid import Grid
 from margpl.geometry.image import Image
-from margpl.io.scan_model import TISSUE_PER_CM
 from margpl.methods.gaps import gaps
 from margpl.methods.problem import Problem
+from margpl.projectors.attenuation import TISSUE_PER_CM
+from margpl.reports.tables import in_ras
 
 TRUNCATED_SHARE = 0.02
 
@@ -51,6 +52,6 @@ def on_motion(matrix: Float[np.ndarray, "4 4"], anatomy: Grid) -> str:
     left, _, right = np.linalg.svd(matrix[:3, :3])
     degrees = np.degrees(Rotation.from_matrix(left @ right).magnitude())
     return (
-        f"The anatomy is moved by ({', '.join(f'{mm:+.1f}' for mm in shift)}) mm in RAS and turned by "
+        f"The anatomy is moved by {in_ras(shift)} and turned by "
         f"{degrees:.1f}°. Check that in the report's picture of the anatomy."
     )

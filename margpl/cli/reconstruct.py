@@ -2,7 +2,7 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -73,14 +73,16 @@ def reconstruct(
         boundary = None if marked is None else marked.boundary
 
         with stage("Building the system model"):
-            sizes: dict[str, Any] = {
-                "norm": physics.efficiencies(scan),
-                "width": solving.width,
-                "voxel": solving.voxel,
-            }
-            projector = spread_over_devices(scan_projector(scan, mu=mu, blur=blur, **sizes))
+            projector = scan_projector(
+                scan,
+                mu=mu,
+                blur=blur,
+                norm=physics.efficiencies(scan),
+                width=solving.width,
+                voxel=solving.voxel,
+            )
             additive = physics.extra_counts(scan) + (0.0 if scan.scatter is None else scan.scatter)
-            problem, grid = Problem.of(scan.counts, projector, additive), projector.grid
+            problem, grid = Problem.of(scan.counts, spread_over_devices(projector), additive), projector.grid
         said += [*notes.on_attenuation(mu, grid), *notes.on_counts(problem)]
         console.print("\n".join(said))
         with stage(f"Reconstructing by {method}") as show:

@@ -5,7 +5,7 @@ import enum
 import math
 import re
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 import typer
@@ -104,12 +104,14 @@ class Regions:
                 public_names.append(f"mask {len(masks)}" if is_nameless else names[-1])
         with stage("Finding the boundary"):
             if placed and seeds:
-                options: dict[str, Any] = {
-                    "knots": self.knots,
-                    "estimator": self.estimator,
-                    "largest_radius": self.largest_radius,
-                }
-                parts.append(fit_boundary(placed, seeds, **options))
+                fitted = fit_boundary(
+                    placed,
+                    seeds,
+                    knots=self.knots,
+                    estimator=self.estimator,
+                    largest_radius=self.largest_radius,
+                )
+                parts.append(fitted)
             if masks:
                 drawn = mask_boundary(masks, self.mask_sd)
                 parts.append(snap_to_edges(drawn, placed) if placed and self.refine_mask else drawn)

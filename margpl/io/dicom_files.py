@@ -6,12 +6,14 @@ import warnings
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator
+from datetime import datetime
 from pathlib import Path
 
 import pydicom
 from pydicom.dataelem import RawDataElement
 from pydicom.errors import BytesLengthException, InvalidDicomError
 from pydicom.uid import UID, ImplicitVRLittleEndian
+from pydicom.valuerep import DA, TM
 
 from margpl.errors import InputError
 from margpl.io.formats import is_dicom
@@ -48,6 +50,14 @@ def open_dicom(path: Path, pixels: bool = False) -> pydicom.FileDataset:
         if "TransferSyntaxUID" not in dataset.file_meta:
             dataset.file_meta.TransferSyntaxUID = ImplicitVRLittleEndian
         return dataset
+
+
+def moment(date: str | None, time: str | None) -> datetime | None:
+    """None if either is missing or malformed. Anonymizers leave dates such as 00000000."""
+    try:
+        return datetime.combine(DA(str(date)), TM(str(time).replace(":", "")))
+    except (TypeError, ValueError):
+        return None
 
 
 def _headers(paths: Iterator[Path]) -> list[pydicom.FileDataset]:

@@ -11,11 +11,11 @@ import numpy as np
 from jaxtyping import Float, Int
 from pydicom import Dataset
 from pydicom.pixels import get_decoder
-from pydicom.valuerep import DA, DT, TM
+from pydicom.valuerep import DT
 from scipy.ndimage import shift
 
 from margpl.errors import InputError, about
-from margpl.io.dicom_files import open_dicom, reading
+from margpl.io.dicom_files import moment, open_dicom, reading
 from margpl.io.dicom_orbit import Sweep, centres, frame_signs, item, items, numbers, sweeps_of, words
 from margpl.io.limits import require_sane_size
 from margpl.io.scan import Scan, one_orbit
@@ -217,9 +217,9 @@ def _nuclide_names(drugs: Sequence[Dataset]) -> list[str]:
 def _start(header: Dataset) -> datetime | None:
     """Only the acquisition's own time will do: a series or a study may begin long before."""
     date = header.get("AcquisitionDate") or header.get("SeriesDate") or header.get("StudyDate")
-    with contextlib.suppress(ValueError):  # Anonymizers leave dates such as 00000000.
-        if date and (time := header.get("AcquisitionTime")):
-            return datetime.combine(DA(date), TM(time.replace(":", "")))
+    if date and (time := header.get("AcquisitionTime")):
+        return moment(date, time)
+    with contextlib.suppress(ValueError):
         if both := header.get("AcquisitionDateTime"):
             return datetime.combine(DT(both).date(), DT(both).time())
     return None

@@ -14,6 +14,7 @@ from pydicom import Dataset
 from pydicom.multival import MultiValue
 
 from margpl.errors import InputError
+from margpl.io.frames import SWAP_LPS_RAS
 
 _DIRECTIONS = {"CC": 1, "CCW": 1, "CW": -1}
 _ALIGNED = np.cos(np.radians(10))
@@ -244,7 +245,9 @@ def centres(
         for name, point in first.items()
         if all(name in other and np.abs(other[name] - point).max() < _SAME_PLACE_MM for other in others)
     ]
-    in_ras = (tuple((point * [-1, -1, 1] + 0.0).round(4).tolist()) for point in agreed or first.values())
+    in_ras = (
+        tuple((SWAP_LPS_RAS[:3, :3] @ point + 0.0).round(4).tolist()) for point in agreed or first.values()
+    )
     points = sorted(dict.fromkeys(in_ras), key=lambda point: np.hypot(*point[:2]))
     note = (
         "The file's Image Position allows more than one place for the axis of rotation. The one nearest the "

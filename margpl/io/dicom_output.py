@@ -13,11 +13,11 @@ from nibabel import orientations
 from pydicom import Dataset
 from pydicom.dataset import FileMetaDataset
 from pydicom.uid import ExplicitVRLittleEndian, PositronEmissionTomographyImageStorage, generate_uid
-from pydicom.valuerep import DA, DT, TM, DSfloat
+from pydicom.valuerep import DT, DSfloat
 
 from margpl.errors import InputError
 from margpl.geometry.image import Image
-from margpl.io.dicom_files import reading
+from margpl.io.dicom_files import moment, reading
 from margpl.io.frames import SWAP_LPS_RAS
 
 # Taken from the source, and left empty if it lacks them: the standard wants them present.
@@ -81,22 +81,15 @@ def _study(source: Dataset, half_life: float | None) -> Dataset:
     return study
 
 
-def _moment(date: str | None, time: str | None) -> datetime.datetime | None:
-    try:
-        return datetime.datetime.combine(DA(str(date)), TM(str(time).replace(":", "")))
-    except (TypeError, ValueError):
-        return None
-
-
 def _state_decay(series: Dataset, reference_time: datetime.datetime | None) -> None:
     """Viewers take START to mean corrected to the series' time, and ADMIN to the injection."""
-    acquired = _moment(series.AcquisitionDate, series.AcquisitionTime)
+    acquired = moment(series.AcquisitionDate, series.AcquisitionTime)
     start = reference_time and reference_time.replace(tzinfo=None)
     series.DecayCorrection, series.FrameReferenceTime = "NONE", 0
     if start:
         drug = next(iter(series.RadiopharmaceuticalInformationSequence), Dataset())
         given = str(drug.get("RadiopharmaceuticalStartDateTime") or "")
-        injected = _moment(
+        injected = moment(
             given[:8] or series.AcquisitionDate, given[8:14] or drug.get("RadiopharmaceuticalStartTime")
         )
         elapsed = ((acquired or start) - start).total_seconds()

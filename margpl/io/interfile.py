@@ -16,10 +16,10 @@ from margpl.geometry.image import Image
 from margpl.io.interfile_header import Header, read_data, read_header, write_interfile
 from margpl.io.scan import Scan, one_orbit
 from margpl.io.windows import Selection, Window, photopeak_scan
-from margpl.projectors.spect_geometry import SpectGeometry
+from margpl.projectors.spect_geometry import Axes, SpectGeometry
 
 # The signs that take the scanner's x, y and z to RAS.
-POSITIONS = {
+_POSITIONS = {
     ("head_in", "supine"): (-1.0, -1.0, -1.0),
     ("head_in", "prone"): (1.0, 1.0, -1.0),
     ("feet_in", "supine"): (1.0, -1.0, 1.0),
@@ -27,13 +27,25 @@ POSITIONS = {
 }
 
 
-def scanner_signs(header: Header) -> tuple[float, float, float]:
+def _scanner_signs(header: Header) -> tuple[float, float, float]:
     ends = {"head_in": "head_in", "feet_in": "feet_in", "unknown": "head_in"}
     sides = {"supine": "supine", "prone": "prone", "unknown": "supine"}
-    return POSITIONS[
+    return _POSITIONS[
         header.choice("patient orientation", ends, "unknown"),
         header.choice("patient rotation", sides, "unknown"),
     ]
+
+
+def scanner_axes(header: Header) -> Axes:
+    return tuple(map(tuple, np.diag(_scanner_signs(header)).tolist()))
+
+
+def position_keys(axes: Axes) -> dict[str, str]:
+    """The way back from `scanner_axes`. It is empty for a patient who is neither supine nor prone."""
+    for (orientation, rotation), signs in _POSITIONS.items():
+        if np.array_equal(np.diag(signs), axes):
+            return {"patient orientation": orientation, "patient rotation": rotation}
+    return {}
 
 
 def _holds_projections(header: Header) -> bool:
@@ -41,9 +53,8 @@ def _holds_projections(header: Header) -> bool:
     return header.has("number of projections") and status != "reconstructed"
 
 
-def read_interfile_projections(path: Path, selection: Selection) -> Scan:
+def read_interfile_projections(header: Header, selection: Selection) -> Scan:
     """SPECT projections, stored by energy window, then head, then view."""
-    header = read_header(path)
     if header.text("type of data", "").lower() == "pet":
         raise header.error("this is PET data, but no sinogram in STIR's layout. Is it an image?")
     if not _holds_projections(header):
@@ -64,14 +75,14 @@ def read_interfile_projections(path: Path, selection: Selection) -> Scan:
         rows=rows,
         bin_size=header.length("scaling factor (mm/pixel) [1]"),
         row_size=header.length("scaling factor (mm/pixel) [2]"),
-        axes=tuple(map(tuple, np.diag(scanner_signs(header)).tolist())),
+        axes=scanner_axes(header),
     )
     windows = [
         _window(header, index + 1, values[order]) if stored == listed else Window(1, "", (), values[order])
         for index, values in enumerate(counts)
     ]
     names = [header.text(key, "") for key in ("isotope name", "isotope", "radionuclide name [1]")]
-    scan = photopeak_scan(path, windows, geometry, names, selection)
+    scan = photopeak_scan(header.path, windows, geometry, names, selection)
     half_life = _optional(header, "isotope gamma halflife (sec)", "radionuclide halflife (sec) [1]")
     seconds = [_optional(head, "time per projection (sec)") or 0.0 for head in heads]
     # Heads count at the same time, even where the file has merged them.
@@ -148,12 +159,11 @@ def write_interfile_projections(path: str | Path, counts: ArrayLike, geometry: S
     """Write an Interfile header, and beside it a data file ending in `.s`."""
     views = len(geometry.angles)
     steps = np.degrees(np.diff(np.unwrap(geometry.angles))) if views > 1 else np.array([360.0])
-    positions = [name for name, signs in POSITIONS.items() if np.array_equal(np.diag(signs), geometry.axes)]
-    if np.ptp(steps) > 1e-4 or not positions:
+    position = position_keys(geometry.axes)
+    if np.ptp(steps) > 1e-4 or not position:
         raise InputError("Interfile can hold only evenly spaced views of a supine or prone patient.")
     keys: dict[str, object] = {
-        "patient orientation": positions[0][0],
-        "patient rotation": positions[0][1],
+        **position,
         "!number of projections": views,
         "!extent of rotation": f"{abs(steps.mean()) * views:.10g}",
         "process status": "acquired",
@@ -189,7 +199,7 @@ def read_interfile_image(path: Path) -> tuple[np.ndarray, Float[np.ndarray, "4 4
     ]
     affine = np.diag([*spacing, 1.0])
     affine[:3, 3] = first
-    return values, np.diag([*scanner_signs(header), 1.0]) @ affine
+    return values, np.diag([*_scanner_signs(header), 1.0]) @ affine
 
 
 def _slice_spacing(header: Header, pixel: float, slices: int) -> float:
@@ -214,7 +224,7 @@ def _slice_spacing(header: Header, pixel: float, slices: int) -> float:
 
 def write_interfile_image(path: Path, image: Image) -> None:
     """Write a header, and beside it a data file ending in `.v`, for a patient head first and supine."""
-    affine = np.diag([*POSITIONS["head_in", "supine"], 1.0]) @ image.grid.affine
+    affine = np.diag([*_POSITIONS["head_in", "supine"], 1.0]) @ image.grid.affine
     values = np.atleast_3d(np.asarray(image.values))
     order = np.abs(affine[:3, :3]).argmax(axis=1)
     values, steps = values.transpose(order), affine[:3, order]

@@ -45,24 +45,20 @@ def read_projections(
         raise InputError("The dual-window weight must be positive, and goes with the scatter method 'dew'.")
     if not path.exists():
         raise InputError(f"{path}: there is no such file.")
-    if header := _sinogram_header(path):
+    header = read_header(path) if path.is_file() and not is_dicom(path) else None
+    if header and sinograms.is_sinogram(header):
         if window or dew_weight or scatter not in ("auto", "none"):
             raise InputError(f"{path}: a PET sinogram has no energy windows. Give its scatter as --additive.")
         return _pet_scan(header, subtracted_randoms)
     if subtracted_randoms is not None:
         raise InputError(f"{path}: only a PET sinogram has randoms, and these are SPECT projections.")
-    if path.is_file() and not is_dicom(path):
-        return read_interfile_projections(path, selection)
+    if header:
+        return read_interfile_projections(header, selection)
     from margpl.io.dicom_nm import only_tomo_file, read_nm_projections  # pydicom is slow to import.
 
     if path.is_dir():
         path = only_tomo_file(path, list(filter(is_dicom, sorted(path.rglob("*")))))
     return read_nm_projections(path, selection)
-
-
-def _sinogram_header(path: Path) -> Header | None:
-    header = read_header(path) if path.is_file() and not is_dicom(path) else None
-    return header if header and sinograms.is_sinogram(header) else None
 
 
 def _pet_scan(header: Header, subtracted_randoms: str | Path | None) -> Scan:

@@ -8,14 +8,13 @@ from margpl.errors import InputError
 from margpl.geometry.image import Image
 from margpl.io.calibration import view_factors
 from margpl.io.scan import Scan
+from margpl.projectors.attenuation import TISSUE_PER_CM
 from margpl.projectors.collimator import Collimator
 from margpl.projectors.pet import pet_projector
 from margpl.projectors.pet_geometry import PetGeometry
 from margpl.projectors.projector import Projector
 from margpl.projectors.scaled import scaled_projector
 from margpl.projectors.spect import spect_projector, width_to_hold
-
-TISSUE_PER_CM = 0.05
 
 
 def scan_projector(

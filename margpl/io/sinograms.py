@@ -8,7 +8,7 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from margpl.errors import InputError, about
-from margpl.io.interfile import POSITIONS, scanner_signs
+from margpl.io.interfile import position_keys, scanner_axes
 from margpl.io.interfile_header import Header, read_data, write_interfile
 from margpl.io.limits import require_sane_size
 from margpl.projectors.pet_geometry import PetGeometry, Segment, mashing_angle
@@ -132,7 +132,7 @@ def _geometry(header: Header) -> PetGeometry:
     else:
         bin_size = 10 * max(header.number(_BIN_SIZE, 0.0), 0) or math.pi * radius / detectors
     kept = {key: header.text(key) for key in ("originating system", *_DESCRIPTION) if header.has(key)}
-    ring_spacing, signs = 10 * header.length(_SPACING), scanner_signs(header)
+    ring_spacing, axes = 10 * header.length(_SPACING), scanner_axes(header)
     first_angle = math.radians(header.number(_OFFSET, 0.0)) + mashing_angle(detectors, views)
     with about(header.path):
         return PetGeometry(
@@ -146,15 +146,15 @@ def _geometry(header: Header) -> PetGeometry:
             bin_size,
             arc_corrected,
             first_angle,
-            axes=tuple(map(tuple, np.diag(signs).tolist())),
+            axes=axes,
             file_keys=(*kept.items(), (_ORDER, "view" if view_axis == 3 else "axial coordinate")),
         )
 
 
 def write_sinogram(path: str | Path, counts: ArrayLike, geometry: PetGeometry) -> None:
     """Write a header, and beside it a data file ending in `.s`, in the layout that `geometry` was read in."""
-    positions = [name for name, signs in POSITIONS.items() if np.array_equal(np.diag(signs), geometry.axes)]
-    if geometry.bin_shift or not positions:
+    position = position_keys(geometry.axes)
+    if geometry.bin_shift or not position:
         raise InputError("Interfile can hold only centred bins, of a supine or prone patient.")
     if np.shape(counts) != geometry.data_shape:
         raise InputError(f"The sinogram must have shape {geometry.data_shape}, not {np.shape(counts)}.")
@@ -168,8 +168,7 @@ def write_sinogram(path: str | Path, counts: ArrayLike, geometry: PetGeometry) -
         "!version of keys": "STIR6.0",
         "!type of data": "PET",
         "originating system": kept.get("originating system", "Userdefined"),
-        "patient orientation": positions[0][0],
-        "patient rotation": positions[0][1],
+        **position,
         "!PET STUDY (General)": "",
         "!PET data type": "Emission",
         "applied corrections": "{arc correction}" if geometry.arc_corrected else "{None}",

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
+from scipy.ndimage import gaussian_filter
 
-from margpl.errors import InputError
+from margpl.errors import InputError, about
 from margpl.io.nuclides import NUCLIDES, Nuclide, nuclides_named
 from margpl.io.scan import Scan
 from margpl.projectors.spect_geometry import SpectGeometry
@@ -57,12 +58,10 @@ def photopeak_scan(
 ) -> Scan:
     """The photopeak's counts, with their scatter, energy and half-life."""
     nuclides = nuclides_named(nuclide_names) or nuclides_named(window.name for window in windows)
-    try:
+    with about(path):
         peak = _photopeak(windows, nuclides, selection.window)
         _require_counts(peak)
         noisy, notes = _scatter(peak, windows, nuclides, selection)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from error
     if len(windows) > 1:
         notes.insert(0, f"The photopeak is {peak}.")
     scatter = None if noisy is None else _smoothed(*noisy, geometry)
@@ -167,7 +166,6 @@ def _smoothed(
     noisy: Float[np.ndarray, "view bin row"], variance: float, geometry: SpectGeometry
 ) -> Float[np.ndarray, "view bin row"]:
     """Each view blurred by the Gaussian with the least estimated squared error (Mallows' Cp)."""
-    from scipy.ndimage import gaussian_filter
 
     def blurred(values: np.ndarray, sigma: float) -> np.ndarray:
         return gaussian_filter(values, (0, sigma / geometry.bin_size, sigma / geometry.row_size))

@@ -17,6 +17,7 @@ from margpl.boundary.shape import Shape
 from margpl.boundary.window import bounds
 from margpl.geometry.image import Image
 from margpl.plots.style import OUTLINE_COLOUR, new_figure
+from margpl.projectors.attenuation import TISSUE_PER_CM
 
 PLANES = {"axial": (0, 1), "coronal": (0, 2), "sagittal": (1, 2)}
 AXIS_LABELS = ("x, to the right (mm)", "y, to the front (mm)", "z, to the head (mm)")
@@ -45,8 +46,8 @@ def _sampled(image: Image, through: ArrayLike, plane: str, order: int) -> tuple[
 def show_tissues(axes: Axes, mu: Image, through: ArrayLike, plane: str) -> None:
     """Outline the body and its bones, which shows whether an image beneath is in place."""
     values, extent = _sampled(mu, through, plane, order=1)
-    if (values > 0.05).any():
-        levels = np.median(values[values > 0.05]) * np.array([0.5, 1.2])
+    if (values > TISSUE_PER_CM).any():
+        levels = np.median(values[values > TISSUE_PER_CM]) * np.array([0.5, 1.2])
         axes.contour(values, levels, origin="lower", extent=extent, colors="#FF9900", linewidths=0.6)
 
 

@@ -10,6 +10,7 @@ from margpl.pytrees import is_concrete
 
 # Soft tissue is between 0.09 and 0.4 per cm at the energies in use, so other units fall outside.
 _LEAST, _MOST = 0.04, 1.0
+TISSUE_PER_CM = 0.05  # Anything above this is taken for the body.
 _CT_KEV = 70.0  # The effective energy of a CT's beam at 120 kV.
 _FAT_HU = -50.0
 

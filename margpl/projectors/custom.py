@@ -145,10 +145,12 @@ def _mismatch(projector: Projector) -> Float[Array, ""]:
     for _ in range(3):
         # Sparse images show a flipped axis, which flat ones would hide. Some projectors refuse negatives.
         image, other = (jnp.asarray(rng.random(projector.grid.shape) ** 8) for _ in range(2))
-        change = projector.forward(image) - projector.forward(other)
-        data = [jnp.maximum(change, 0), jnp.maximum(-change, 0)]
-        back = projector.adjoint(data[0]) - projector.adjoint(data[1])
+        projected = projector.forward(image)
+        change = projected - projector.forward(other)
+        rise = jnp.maximum(change, 0)
+        back_of_rise = projector.adjoint(rise)
+        back = back_of_rise - projector.adjoint(jnp.maximum(-change, 0))
         pairs += [(jnp.sum(change**2), jnp.sum((image - other) * back))]
-        pairs += [(jnp.sum(projector.forward(image) * data[0]), jnp.sum(image * projector.adjoint(data[0])))]
+        pairs += [(jnp.sum(projected * rise), jnp.sum(image * back_of_rise))]
     there, back_again = jnp.array(pairs).T
     return jnp.max(jnp.abs(back_again / there - 1))

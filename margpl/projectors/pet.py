@@ -19,7 +19,8 @@ from margpl.projectors.pet_geometry import PetGeometry
 from margpl.projectors.pet_lines import Lines, trace_lines
 from margpl.projectors.pet_planes import pieces_needed, plane_matrix, plane_means
 from margpl.projectors.projector import Views, or_all, require_shape, unfused
-from margpl.pytrees import is_concrete, pytree, static
+from margpl.projectors.scaled import checked_efficiencies
+from margpl.pytrees import pytree, static
 
 VECTOR = 8  # Axial rows are padded to a multiple of this, so that their loops have no scalar tail.
 JOSEPH_VARIANCE = (1 / 2 + 1 / math.pi) / 6  # cos²/6, over the angles within 45° of a row.
@@ -121,11 +122,11 @@ def pet_projector(
     """
     if not 0 <= blur < math.inf:
         raise InputError(f"The resolution's σ must be 0 or more, not {blur}.")
-    if not geometry.centre and (known := mu.grid if mu else grid):
-        geometry = geometry.centred_on(known)
+    if known := mu.grid if mu else grid:
+        geometry = geometry.placed_on(known)
     grid = grid or geometry.grid()
     if norm is not None:
-        norm = _efficiencies(norm, geometry.data_shape)
+        norm = checked_efficiencies(norm, geometry.data_shape)
     affine, _ = _in_scanner(geometry, grid)
     if not grid.overlaps(_bore(geometry)):
         raise InputError("The image lies outside the scanner.")
@@ -137,14 +138,6 @@ def pet_projector(
         lattice = _attenuation_grid(geometry, mu.grid)
         through = _line_integrals(geometry, lattice, 0.0, unit=1.0), resample(mu, lattice)
     return dataclasses.replace(projector, factors=_weighed(projector.factors, through, norm))
-
-
-def _efficiencies(norm: ArrayLike, shape: tuple[int, ...]) -> Float[Array, "view *bins"]:
-    norm = jnp.asarray(norm, float)
-    require_shape("efficiencies", norm.shape, shape)
-    if is_concrete(norm) and not (np.min(np.asarray(norm)) >= 0 and 0 < np.max(np.asarray(norm)) < np.inf):
-        raise InputError("Efficiencies must be finite and not negative, and some must be above zero.")
-    return norm
 
 
 @jax.jit

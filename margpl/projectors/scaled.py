@@ -6,7 +6,7 @@ from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
 from margpl.errors import InputError
-from margpl.projectors.projector import Projector, Views, Wrapper
+from margpl.projectors.projector import Projector, Views, Wrapper, require_shape
 from margpl.pytrees import is_concrete, pytree
 
 
@@ -26,9 +26,12 @@ class ScaledProjector(Wrapper):
 
 def scaled_projector(projector: Projector, factors: ArrayLike) -> Projector:
     """Multiply the expected counts by each bin's efficiency."""
-    factors, shape = jnp.asarray(factors, float), projector.data_shape
-    if factors.shape != shape:
-        raise InputError(f"The factors must have shape {shape}, not {factors.shape}.")
-    if is_concrete(factors) and not np.all(np.isfinite(factors) & (np.asarray(factors) >= 0)):
-        raise InputError("The bins' efficiencies must be finite and not negative.")
-    return ScaledProjector(projector, factors)
+    return ScaledProjector(projector, checked_efficiencies(factors, projector.data_shape))
+
+
+def checked_efficiencies(norm: ArrayLike, shape: tuple[int, ...]) -> Float[Array, "view *bins"]:
+    norm = jnp.asarray(norm, float)
+    require_shape("efficiencies", norm.shape, shape)
+    if is_concrete(norm) and not (np.min(np.asarray(norm)) >= 0 and 0 < np.max(np.asarray(norm)) < np.inf):
+        raise InputError("Efficiencies must be finite and not negative, and some must be above zero.")
+    return norm

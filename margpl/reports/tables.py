@@ -1,7 +1,7 @@
 """A reconstruction's numbers as rows, and in words."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
@@ -23,7 +23,7 @@ def _shares(interval: Interval) -> dict[str, Any]:
     }
 
 
-def _in_ras(shift: jax.Array) -> str:
+def in_ras(shift: Iterable[float]) -> str:
     return "(" + ", ".join(f"{mm:+.1f}" for mm in shift) + ") mm in RAS"
 
 
@@ -37,7 +37,7 @@ def _why_no_interval(estimate: Estimate, region: int) -> str | None:
     if np.any(missed := estimate.diagnostics["missed_shifts_mm"][region]):
         return (
             "No interval: THE REGION SEEMS TO MISS ITS ACTIVITY. Its shape stands out far more if moved by "
-            f"{_in_ras(missed)}. Correct the registration, and run again."
+            f"{in_ras(missed)}. Correct the registration, and run again."
         )
     if estimate.diagnostics["region_counts"][region] < LEAST_COUNTS:
         return f"No interval: fewer than {LEAST_COUNTS} counts come from the region."
@@ -88,7 +88,7 @@ def anatomy_check(estimate: Estimate) -> list[str]:
     steps = [estimate.uncertainty.ratio(region) for region in range(len(estimate.uptake.mean))]
     if all(step.low < 1 < step.high for step in steps):
         return ["The scan shows no clear step at the boundary, so it cannot check the anatomy's position."]
-    shift = _in_ras(estimate.diagnostics["anatomy_shift_mm"])
+    shift = in_ras(estimate.diagnostics["anatomy_shift_mm"])
     if not estimate.diagnostics["anatomy_disagrees"]:
         return [f"The scan moves the anatomy by {shift}, which its stated error allows."]
     return [
