@@ -4,7 +4,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 from scipy import ndimage
 
-from margpl.projectors.projector import Projector, Wrapper
+from margpl.projectors.projector import Projector, innermost
 from margpl.projectors.spect import SpectProjector
 
 CLIFF_COUNTS = 100  # Blur and noise cannot take a whole view, or row, from this many counts to none.
@@ -14,8 +14,7 @@ def gaps(
     counts: Float[np.ndarray, "view *bins"], projector: Projector
 ) -> tuple[Bool[np.ndarray, " view"], Bool[np.ndarray, " row"]]:
     """The runs of empty views, and of SPECT's rows, that begin too abruptly to be the patient's doing."""
-    while isinstance(projector, Wrapper):
-        projector = projector.projector
+    projector = innermost(projector)
     cube = np.atleast_3d(counts)
 
     def along(totals: np.ndarray) -> np.ndarray:

@@ -35,6 +35,8 @@ class PetProjector:
         factors: All that multiplies a bin: its slope, attenuation and efficiency.
         blurs: Along each of the two transaxial axes, or none. The axial blur is part of `to_planes`.
         z_axis: The grid's axis along the scanner.
+        mu: The attenuation per cm on `grid`, for checks against the counts; or None for air.
+        through: The projector in air for the attenuation map's own lattice, and the map there per mm.
     """
 
     lines: Lines
@@ -46,6 +48,8 @@ class PetProjector:
     grid: Grid = static()
     data_shape: tuple[int, ...] = static()
     excess_blur: tuple[float, ...] = static()
+    mu: Float[Array, "*grid"] | None = None
+    through: "tuple[PetProjector, Array] | None" = None
 
     @jax.jit
     def forward(self, image: Float[Array, "*grid"], views: Views | None = None) -> Float[Array, "view *bins"]:
@@ -80,6 +84,12 @@ class PetProjector:
             ..., : (*self.grid.shape, 1)[self.z_axis]
         ]
         return jnp.moveaxis(volume, 2, self.z_axis).reshape(self.grid.shape)
+
+    def optical_depths(self, image: Float[Array, "*grid"]) -> Float[Array, "view *bins"]:
+        """∫ μ dl for each bin. In PET that is the same for any `image`."""
+        return (
+            jnp.zeros(self.data_shape) if self.through is None else self.through[0].forward(self.through[1])
+        )
 
     @property
     def _slices(self) -> int:
@@ -131,13 +141,12 @@ def pet_projector(
     if not grid.overlaps(_bore(geometry)):
         raise InputError("The image lies outside the scanner.")
     projector = _line_integrals(geometry, grid, blur, unit=np.abs(affine[0, :2]).max())
-    if mu is None:
-        through = None
-    else:
+    if mu is not None:
         mu = attenuation_per_mm(mu)
         lattice = _attenuation_grid(geometry, mu.grid)
         through = _line_integrals(geometry, lattice, 0.0, unit=1.0), resample(mu, lattice)
-    return dataclasses.replace(projector, factors=_weighed(projector.factors, through, norm))
+        projector = dataclasses.replace(projector, mu=10 * resample(mu, grid), through=through)
+    return dataclasses.replace(projector, factors=_weighed(projector.factors, projector.through, norm))
 
 
 @jax.jit

@@ -58,6 +58,11 @@ class Wrapper:
         return self.projector.excess_blur
 
 
+def innermost(projector: Projector) -> Projector:
+    """The scanner's own model, within any wrappers."""
+    return innermost(projector.projector) if isinstance(projector, Wrapper) else projector
+
+
 def require_shape(name: str, shape: tuple[int, ...], expected: tuple[int, ...]) -> None:
     if shape != expected:
         raise InputError(f"The projector needs {name} of shape {expected}, not {shape}.")

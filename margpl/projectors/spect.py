@@ -1,5 +1,6 @@
 """The parallel-hole SPECT projector: rotate, attenuate, sum into a few planes, blur."""
 
+import dataclasses
 import functools
 import math
 
@@ -10,20 +11,24 @@ from jaxtyping import Array, Bool, Float
 from numpy.typing import ArrayLike
 
 from margpl.geometry.grid import Grid
-from margpl.geometry.image import Image
-from margpl.numerics import einsum
+from margpl.geometry.image import Image, resample
+from margpl.numerics import divide, einsum
 from margpl.projectors.attenuation import attenuation_per_mm
 from margpl.projectors.collimator import Collimator, blur_matrices, gaussian_mixture
 from margpl.projectors.projector import Views, or_all, require_shape, unfused
 from margpl.projectors.rotation import Gather, rotation_pair, size_like
 from margpl.projectors.spect_geometry import SpectGeometry
-from margpl.projectors.transmission import Transmission, transmission
+from margpl.projectors.transmission import TimesDepth, Transmission, transmission
 from margpl.pytrees import pytree, static
 
 
 @pytree
 class SpectProjector:
-    """A `Projector` that `spect_projector` builds. A voxel of value 1 in air gives one count in each view."""
+    """A `Projector` that `spect_projector` builds. A voxel of value 1 in air gives one count in each view.
+
+    Attributes:
+        mu: The attenuation per cm on `grid`, for checks against the counts; or None for air.
+    """
 
     to_lattice: Gather
     from_lattice: Gather
@@ -31,6 +36,7 @@ class SpectProjector:
     plane_shares: Float[Array, "view plane depth"]
     bin_blur: Float[Array, "plane bin bin"]
     row_blur: Float[Array, "plane row row"]
+    mu: Float[Array, "*grid"] | None
     grid: Grid = static()
     data_shape: tuple[int, ...] = static()
 
@@ -68,6 +74,12 @@ class SpectProjector:
 
         empty = jnp.zeros((self.grid.shape[0] ** 2, rows))
         return jax.lax.scan(add, empty, (views, data.reshape(-1, bins, rows)))[0].reshape(self.grid.shape)
+
+    @jax.jit
+    def optical_depths(self, image: Float[Array, "*grid"]) -> Float[Array, "view *bins"]:
+        """∫ μ dl for each bin, averaged over the photons that reach it from `image`."""
+        weighted = dataclasses.replace(self, transmission=TimesDepth(self.transmission))
+        return divide(weighted.forward(image), self.forward(image))
 
 
 def _at(gather: Gather, view: Array) -> Gather:
@@ -131,6 +143,7 @@ def spect_projector(
             if grid.ndim == 3
             else jnp.ones((len(widths), 1, 1))
         ),
+        mu=None if mu is None else 10 * resample(mu, grid),
         grid=grid,
         data_shape=geometry.data_shape,
     )

@@ -59,7 +59,18 @@ class ComputedTransmission:
         )
 
 
-Transmission = StoredTransmission | ComputedTransmission
+@pytree
+class TimesDepth:
+    """−T ln T, which is how fast the transmission T falls as ln μ rises."""
+
+    transmission: "Transmission"
+
+    def __call__(self, view: Array) -> Float[Array, "depth*bin #row"]:
+        shares = self.transmission(view)
+        return -shares * jnp.log(shares + 1e-30)
+
+
+Transmission = StoredTransmission | ComputedTransmission | TimesDepth
 
 
 def transmission(

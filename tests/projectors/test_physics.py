@@ -34,3 +34,19 @@ def test_the_blur_of_holes_and_crystal_adds_in_quadrature():
     np.testing.assert_allclose(fwhm, [np.hypot(1.5, 4), 5, 8.5], rtol=1e-4)
     with pytest.raises(mp.InputError, match="width and then the length"):
         mp.Collimator.from_holes(25, 1.5, 4.0, 140)
+
+
+@pytest.mark.parametrize("modality", ["spect", "pet"])
+def test_optical_depths_give_the_change_in_counts_with_attenuation(modality):
+    grid = mp.Grid.centred((12, 12), 8.0)
+    image = np.random.default_rng(0).uniform(1, 2, grid.shape)
+
+    def model(scale):
+        mu = mp.Image(np.full(grid.shape, 0.12 * scale), grid)
+        if modality == "pet":
+            return mp.pet_projector(mp.PetGeometry.cylindrical(1, 32, 100.0, 4.0, bins=8), mu=mu, grid=grid)
+        geometry = mp.SpectGeometry.circular(6, 12, 1, 8.0, 90.0)
+        return mp.spect_projector(geometry, mu=mu, collimator=mp.Collimator(0.02, 2.0))
+
+    expected = np.log(model(0.99).forward(image) / model(1.01).forward(image)) / 0.02
+    np.testing.assert_allclose(model(1).optical_depths(image), expected, rtol=2e-3)
