@@ -35,6 +35,7 @@ from margpl.projectors.pet_geometry import PetGeometry
 from margpl.projectors.spect import spect_projector
 from margpl.projectors.spect_geometry import SpectGeometry
 from margpl.projectors.spread import spread_over_devices
+from margpl.refine.priors import Priors
 from margpl.simulation.experiment import Conditions, Variant, experiment
 from margpl.simulation.phantoms import Lesion, Phantom
 from margpl.simulation.scene import make_scene
@@ -63,6 +64,7 @@ __all__ = [
     "Options",
     "PetGeometry",
     "Phantom",
+    "Priors",
     "Problem",
     "Quadratic",
     "Reconstruction",

@@ -1,6 +1,7 @@
 """Frozen dataclasses that pass through `jit` and `vmap`, and helpers for trees of arrays."""
 
 import dataclasses
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, dataclass_transform
 
 import jax
@@ -24,6 +25,32 @@ def pytree(cls: type[T]) -> type[T]:
 def is_concrete(*trees: Any) -> bool:
     """Whether the values are at hand, so that they can be checked or can decide an array's size."""
     return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def stacked(trees: Sequence[T]) -> T:
+    """One tree, whose arrays have a new first axis."""
+    return jax.tree.map(lambda *leaves: jnp.stack(leaves), *trees)
+
+
+def unstacked(tree: T) -> list[T]:
+    leaves, structure = jax.tree.flatten(tree)
+    return [jax.tree.unflatten(structure, each) for each in zip(*leaves, strict=True)]
+
+
+def map_alike(function: Callable[..., T], *arguments: Sequence[Any]) -> list[T]:
+    """`map` over trees of the same shapes. A jitted `function` compiles once, however many there are."""
+    if is_concrete(arguments):
+        return list(map(function, *arguments))
+    return unstacked(jax.lax.map(lambda each: function(*each), [stacked(each) for each in arguments]))
+
+
+def repeat_while(condition: Callable[[T], Bool[Array, ""]], body: Callable[[T], T], state: T) -> T:
+    """`lax.while_loop`, which outside `jit` runs in Python, so that the body's parts compile one by one."""
+    while is_concrete(state):
+        if not condition(state):
+            return state
+        state = body(state)
+    return jax.lax.while_loop(condition, body, state)
 
 
 def choose(condition: Bool[Array, ""], if_true: T, if_false: T) -> T:

@@ -36,6 +36,17 @@ class LevelSet(NamedTuple):
         return self.mean + matmul(self.loadings, z)
 
 
+def by_motion(
+    arms: Float[Array, "*points dim"], by_shift: Float[Array, "*points dim"]
+) -> Float[Array, "*points rigid"]:
+    """Derivatives by a shift and a rotation, from those by the shift, at `arms` from the pivot."""
+    if arms.shape[-1] == 3:
+        by_turn = jnp.cross(arms, by_shift)
+    else:
+        by_turn = arms[..., :1] * by_shift[..., 1:] - arms[..., 1:] * by_shift[..., :1]
+    return jnp.concatenate([by_shift, by_turn], axis=-1)
+
+
 @pytree
 class Boundary:
     """A Gaussian posterior over the boundaries of one region or several, independent of any grid.
@@ -128,21 +139,10 @@ class Boundary:
         columns = jnp.zeros((len(self.factor), rigid)).at[-rigid:].set(jnp.diag(sds))
         return dataclasses.replace(self, factor=jnp.concatenate([self.factor, columns], axis=1))
 
-    def by_motion(
-        self, points: Float[Array, "*points dim"], by_shift: Float[Array, "*points dim"]
-    ) -> Float[Array, "*points rigid"]:
-        """Derivatives by the shift and the rotation, from those by the shift alone."""
-        arm = points - self.pivot
-        if self.ndim == 3:
-            by_turn = jnp.cross(arm, by_shift)
-        else:
-            by_turn = arm[..., :1] * by_shift[..., 1:] - arm[..., 1:] * by_shift[..., :1]
-        return jnp.concatenate([by_shift, by_turn], axis=-1)
-
     def region_at(self, region: int, points: Float[Array, "*points dim"]) -> tuple[Crossing, Array]:
         """One region's m, with its normal and curvature, and its l, at world points."""
         where, by_coefficient = self.shapes[region].near(points)
-        moving = matmul(self.by_motion(points, where.normal), self.rigid_factor)
+        moving = matmul(by_motion(points - self.pivot, where.normal), self.rigid_factor)
         return where, matmul(by_coefficient, self.shape_factor(region)) + moving
 
     def at(self, points: Float[Array, "*points dim"]) -> LevelSet:

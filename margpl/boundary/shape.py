@@ -67,7 +67,7 @@ class Shape(Protocol):
         """The area in mm², or the volume in mm³."""
 
     def bending(self) -> Float[Array, "knot knot"]:
-        """B such that θᵀBθ sums, over the knots, the squared wiggles that anatomy is unlikely to have."""
+        """The precision of a prior on the coefficients, against wiggles that anatomy is unlikely to have."""
 
     def reshaped(self, change: Float[Array, " knot"]) -> Self:
         """With `change` added to the coefficients."""

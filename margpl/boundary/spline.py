@@ -19,6 +19,7 @@ from margpl.pytrees import pytree
 DEFAULT_KNOTS = {2: 12, 3: 42}
 FEWEST_KNOTS = {2: 4, 3: 20}
 FULL_ANGLE = {2: 2 * math.pi, 3: 4 * math.pi}
+BENDING_SD = 2.5  # Of the radius's Laplacian over the mean radius: twice that of a 1 : 2 ellipsoid.
 DENSE_DIRECTIONS = OUTLINE_POINTS
 
 
@@ -165,8 +166,7 @@ class Spline:
         return FULL_ANGLE[self.ndim] * jnp.mean(radii**self.ndim) / self.ndim
 
     def bending(self) -> Float[Array, "knot knot"]:
-        """Of the radius's Laplacian over the mean radius."""
-        laplacian = spline_basis(dense_directions(self.ndim), self.knots).laplacian
+        laplacian = spline_basis(dense_directions(self.ndim), self.knots).laplacian / BENDING_SD
         return (
             laplacian.T @ laplacian * self.knots / len(laplacian) / jnp.mean(jnp.abs(self.coefficients)) ** 2
         )

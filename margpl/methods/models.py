@@ -15,7 +15,7 @@ from margpl.penalties.matched import matched_penalty
 from margpl.penalties.quadratic import Quadratic, Weights, uniform_weights
 from margpl.penalties.schemes import BINARY, SMOOTH
 from margpl.penalties.taylor import taylor_weights
-from margpl.refine.model import RegionModel
+from margpl.refine.plan import Plan
 from margpl.rivals.blurred import blurred_label_weights
 from margpl.rivals.bowsher import bowsher_penalty
 from margpl.rivals.kernel import anatomical_kernel
@@ -28,11 +28,12 @@ Model = tuple[Any, Diagnostics]
 
 
 class Scale(NamedTuple):
-    """The scan's grid and mean activity, and the gauge of the regions' uptake on that grid."""
+    """The scan's grid and mean activity, the gauge of the regions' uptake, and the projector's excess blur."""
 
     grid: Grid
     level: Array
     gauge: UptakeGauge | None
+    excess_blur: tuple[float, ...]
 
 
 def _quadratic(weights: Weights, **diagnostics: Array) -> Model:
@@ -78,7 +79,7 @@ def matched(boundary: Boundary, scale: Scale, options: Options) -> Model:
 
 
 def refined(boundary: Boundary, scale: Scale, options: Options) -> Model:
-    return RegionModel.of(boundary, scale.grid, options.diagonals), {}
+    return Plan.of(boundary, scale.grid, scale.excess_blur, options.priors, options.diagonals), {}
 
 
 def blurred(boundary: Boundary, scale: Scale, options: Options) -> Model:

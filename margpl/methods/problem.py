@@ -18,6 +18,7 @@ from margpl.penalties.schemes import Scheme
 from margpl.projectors.projector import Projector
 from margpl.projectors.scaled import ScaledProjector
 from margpl.pytrees import is_concrete
+from margpl.refine.priors import Priors
 from margpl.solvers.result import Reconstruction
 from margpl.solvers.start import Start, warm_start
 from margpl.uptake import Uptake
@@ -77,6 +78,7 @@ class Options:
         subsets: Default: 10 for `osem` and `kernel`, and otherwise one for every 4 to 8 views.
         resolution_mm: Choose β for this full width at half maximum, not from the data.
         progress: Called after each iteration. Not for use under `jit`.
+        priors: Those of `refined`.
     """
 
     scheme: Scheme | None = None
@@ -85,6 +87,7 @@ class Options:
     subsets: int | None = None
     resolution_mm: float | None = None
     progress: Callable[[Reconstruction], object] | None = None
+    priors: Priors = dataclasses.field(default_factory=Priors)
 
 
 class SideInformation(NamedTuple):

@@ -10,8 +10,8 @@ from margpl.methods.problem import Estimate, Options, Problem
 from margpl.penalties.marginal import Marginal
 from margpl.penalties.quadratic import Penalty, Quadratic, with_beta
 from margpl.pytrees import is_concrete
-from margpl.refine.model import RegionModel
-from margpl.refine.rounds import refine
+from margpl.refine.plan import Plan
+from margpl.refine.result import refine
 from margpl.rivals.kernel import Kernel, KernelProjector
 from margpl.solvers.accelerated import MOST_ITERATIONS, reconstruct
 from margpl.solvers.em import osem
@@ -87,7 +87,7 @@ def require_refinable(beta: float) -> None:
         )
 
 
-def solve_refined(problem: Problem, model: RegionModel, beta: Beta, options: Options) -> Estimate:
+def solve_refined(problem: Problem, plan: Plan, beta: Beta, options: Options) -> Estimate:
     if beta is not None and is_concrete(beta):
         require_refinable(float(beta))
     # Beyond this many counts, the model's own error outweighs the noise, and must not be chased.
@@ -95,12 +95,12 @@ def solve_refined(problem: Problem, model: RegionModel, beta: Beta, options: Opt
     problem = problem if is_concrete(share) and share == 1 else problem.scaled(share)
     from_data = beta is None and options.resolution_mm is None
     first = _choice(
-        problem, Quadratic(model.uniform, 1.0), jnp.array(FIRST_BETA) if from_data else beta, options
+        problem, Quadratic(plan.uniform, 1.0), jnp.array(FIRST_BETA) if from_data else beta, options
     )
     found = refine(
         _likelihood(problem, options),
         problem.start,
-        model,
+        plan,
         first.beta,
         choose_beta=from_data,
         max_iterations=options.iterations or MOST_ITERATIONS,
@@ -109,6 +109,7 @@ def solve_refined(problem: Problem, model: RegionModel, beta: Beta, options: Opt
     means, _, volumes = found.uncertainty.values.reshape(3, -1)
     diagnostics = {
         "beta_absolute": found.beta * share,
+        "additive_factor": found.additive_factor,
         "anatomy_shift_mm": found.shift_mm,
         "anatomy_disagrees": found.disagrees,
         "region_counts": found.counts / share,

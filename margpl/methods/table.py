@@ -45,7 +45,7 @@ class Method:
             require_measurable(side.boundary, grid)
         elif side.boundary is not None:
             gauge = uptake_gauge(side.boundary, grid)
-        scale = models.Scale(grid, problem.start.mean_activity, gauge)
+        scale = models.Scale(grid, problem.start.mean_activity, gauge, problem.projector.excess_blur)
         model, diagnostics = self.model(self.needs and getattr(side, self.needs), scale, options)
         return Prepared(model, gauge), diagnostics
 

@@ -1,77 +1,247 @@
-"""The model λ = u + t(c, z), with a penalty on the roughness of u alone."""
+"""One region's activity, and how the probes and the quantities of interest depend on its parameters.
 
-from collections.abc import Callable
+λ = f c + (1 − f)(halo + surroundings), where f is the share of a cell inside the boundary, and c is a profile
+in depth plus a smooth random field. It is linear in all but the boundary and the blur.
+"""
 
+from typing import Any, NamedTuple
+
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
-from margpl.boundary.level_set import Boundary
-from margpl.boundary.window import Window, neighbourhoods, window_around
-from margpl.geometry.grid import Grid
-from margpl.numerics import Scalar, add_up, matmul
-from margpl.penalties.quadratic import LocalModel, Quadratic, Weights, uniform_weights
-from margpl.pytrees import pytree, static
-from margpl.refine.newton import Parts
-from margpl.refine.prior import with_slack
-from margpl.refine.template import Group, Parameters, Part, linearize
-
-MARGIN_VOXELS = 3.5
-NEIGHBOUR_GAP_VOXELS = 3.0
+from margpl.numerics import divide, matmul, normal_cdf
+from margpl.refine.box import Box, Frame, Matrices
+from margpl.refine.fields import Probes, field_from, matern_terms, term_sums
+from margpl.refine.priors import DEPTHS, HALO_LENGTHS, Priors
+from margpl.refine.shapes import MODES, Pose, Scales, Surface
+from margpl.refine.surroundings import Surroundings
 
 
-@pytree
-class RegionModel:
-    """The regions, with room to move, in groups."""
+class Quantities(NamedTuple):
+    """The region's total activity and its size, in mm² or mm³, and the mean activity around it."""
 
-    boundary: Boundary
-    uniform: Weights
-    groups: tuple[Group, ...] = static()
+    total: Array
+    size: Array
+    background: Array
+
+
+class Parameters(NamedTuple):
+    """Anything that has an entry for each parameter, on the first axis of each field.
+
+    Attributes:
+        scores: The change in each mode of the shape.
+        motion: The rigid motion, in its prior's standard deviations.
+        psf: The error of its width, in standard deviations.
+        interpolation: The share of the projector's excess blur that the scanner does not have.
+        background: The level of the surroundings.
+        neighbours: The relative error of the other regions' templates.
+        contact: How far, in mm, those that touch the region stop short of it.
+        breathing: The variance of the region's position along each axis, in mm².
+    """
+
+    texture: Any
+    scores: Any
+    motion: Any
+    psf: Any
+    interpolation: Any
+    background: Any
+    neighbours: Any
+    contact: Any
+    profile: Any
+    halo: Any
+    breathing: Any
+
+    def joined(self) -> Array:
+        return jnp.concatenate(self)
 
     @staticmethod
-    def of(boundary: Boundary, grid: Grid, diagonals: bool = False) -> "RegionModel":
-        groups = tuple(
-            Group(members, window_around(boundary.regions(*members), grid, MARGIN_VOXELS * grid.voxel_size))
-            for members in neighbourhoods(boundary, NEIGHBOUR_GAP_VOXELS * grid.voxel_size)
-        )
-        return RegionModel(with_slack(boundary), uniform_weights(grid, diagonals), groups)
+    def of(joined: Array, region: "Region") -> "Parameters":
+        """The inverse of `joined`."""
+        profile, halo, texture, blur = region.activity
+        sizes = [len(texture), *map(len, region.pose), 1, 1, 1, 1, 1, len(profile), len(halo), len(blur)]
+        return Parameters(*jnp.split(joined, np.cumsum(sizes)[:-1]))
+
+
+class Activity(NamedTuple):
+    """A region's activity: its `Parameters` that are linear, and the variance of all its further blur."""
+
+    profile: Float[Array, " depth"]
+    halo: Float[Array, " length"]
+    texture: Float[Array, " term"]
+    blur: Float[Array, " dim"]
+
+
+class Region(NamedTuple):
+    """All that is fixed while one region's posterior is computed.
+
+    Attributes:
+        terms: Those of its texture.
+        motion_mean, motion_factor: The prior of the rigid motion, given the other regions.
+    """
+
+    probes: Probes
+    frame: Frame
+    scales: Scales
+    surface: Surface
+    surroundings: Surroundings
+    terms: Matrices
+    pose: Pose
+    activity: Activity
+    motion_mean: Float[Array, " rigid"]
+    motion_factor: Float[Array, "rigid rigid"]
 
     @property
-    def windows(self) -> list[Window]:
-        return [group.window for group in self.groups]
+    def box(self) -> Box:
+        return self.probes.box
 
-    def linearize(self, parameters: Parameters, excess_blur: Float[Array, " dim"]) -> Parts:
-        return tuple(linearize(self.boundary, parameters, group, excess_blur) for group in self.groups)
+    def inside(self, distance: Float[Array, "*cells"]) -> Float[Array, "*cells"]:
+        return occupancy(distance, self.surface)
 
-    def by_region(self, measure: Callable[[Group, Part], Array], parts: Parts) -> Float[Array, "region ..."]:
-        """What `measure` gives for the members of each group, in the order of the regions."""
-        order = np.argsort([member for group in self.groups for member in group.members])
-        return jnp.concatenate([measure(*each) for each in zip(self.groups, parts, strict=True)])[order]
-
-    def largest_move(self, z: Float[Array, " z"]) -> Float[Array, ""]:
-        """How far, in voxels, a change in z moves the boundaries: the RMS over the one that moves most."""
-        moves = matmul(self.boundary.radial_loadings(), z)
-        return jnp.sqrt(jnp.mean(moves**2, axis=1).max()) / self.windows[0].grid.voxel_size
-
-    def assemble(self, pieces: list[Float[Array, "*window"]]) -> Float[Array, "*grid"]:
-        """The sum of an image from each window."""
-        return add_up(
-            w.embed(piece[None], outside=0)[0] for piece, w in zip(pieces, self.windows, strict=True)
+    def bases(
+        self, distance: Float[Array, "*cells"]
+    ) -> tuple[Float[Array, "depth *cells"], Float[Array, "length *cells"]]:
+        """Those of the profile and of the halo."""
+        depth = distance / self.scales.radius
+        beyond = [jnp.clip((depth - a) / (b - a), 0, 1) for a, b in zip(DEPTHS, DEPTHS[1:], strict=False)]
+        hats = [a - b for a, b in zip([1.0, *beyond], [*beyond, 0.0], strict=True)]
+        return jnp.stack(hats), jnp.stack(
+            [jnp.exp(jnp.minimum(depth, 0) / length) for length in HALO_LENGTHS]
         )
 
-    def from_spectra(self, spectra: list[Array]) -> Float[Array, "*grid"]:
-        pairs = zip(spectra, self.windows, strict=True)
-        return self.assemble([jnp.fft.irfftn(spectrum, window.grid.shape) for spectrum, window in pairs])
+    def activities(self, activity: Activity, distance: Float[Array, "*cells"]) -> tuple[Array, Array]:
+        """c and the halo, each on all the lattice."""
+        hats, halos = self.bases(distance)
+        interior = sum(value * hat for value, hat in zip(activity.profile, hats, strict=True))
+        halo = sum(value * each for value, each in zip(activity.halo, halos, strict=True))
+        return interior + field_from(activity.texture, self.terms), halo
 
 
-@pytree
-class AroundTemplate:
-    """β R(λ − template)."""
+class Levels(NamedTuple):
+    """A region's mean activity so far and its background's; and the scale of its priors, which is positive."""
 
-    weights: Weights
-    template: Float[Array, "*grid"]
-    beta: Scalar
+    mean: Float[Array, ""]
+    background: Float[Array, ""]
+    amplitude: Float[Array, ""]
 
-    def quadratic_at(self, image: Float[Array, "*grid"], field: Bool[Array, "*grid"]) -> LocalModel:
-        quadratic = Quadratic(self.weights.within(field), self.beta)
-        return LocalModel(quadratic, -quadratic.gradient(self.template))
+    @staticmethod
+    def of(region: Region) -> "Levels":
+        distance, background = region.surface.distance, region.surroundings.level
+        mean = jnp.average(region.activities(region.activity, distance)[0], weights=region.inside(distance))
+        least = 1e-3 * jnp.abs(region.probes.observation.activity).max()
+        return Levels(mean, background, jnp.array([mean, jnp.abs(mean - background), least]).max())
+
+
+def occupancy(distance: Float[Array, "*cells"], surface: Surface) -> Float[Array, "*cells"]:
+    return normal_cdf(distance / surface.softness)
+
+
+def surface_density(distance: Float[Array, "*cells"], surface: Surface) -> Float[Array, "*cells"]:
+    """The derivative of `occupancy`, per mm."""
+    return jnp.exp(-jnp.minimum((distance / surface.softness) ** 2, 60) / 2) / (
+        np.sqrt(2 * np.pi) * surface.softness
+    )
+
+
+def true_to_size(surface: Surface, box: Box) -> Surface:
+    """Softening a curved edge moves it. This moves it back, until the lattice holds the exact size."""
+    distance = surface.distance
+    for _ in range(2):
+        missing = surface.size / box.cell_size - occupancy(distance, surface).sum()
+        distance += jnp.clip(
+            divide(missing, surface_density(distance, surface).sum()), -box.cell.min(), box.cell.min()
+        )
+    return surface._replace(distance=distance)
+
+
+def texture_terms(box: Box) -> Matrices:
+    return matern_terms((box.cells - box.centre[:, None]) / box.extent[:, None])
+
+
+def blur_of(parameters: Parameters, box: Box, frame: Frame, priors: Priors) -> Float[Array, "... dim"]:
+    """The variance, in mm², of the blur that the system model lacks."""
+    scanner = jnp.maximum(box.blur**2 - frame.excess_blur.mean(), 0)
+    return (
+        2 * priors.psf_sd * scanner * parameters.psf
+        - frame.excess_blur * parameters.interpolation
+        + parameters.breathing
+    )
+
+
+class Linear(NamedTuple):
+    """The probes' averages and then the `Quantities`, as `offset` + Σ parameter × its row of `effects`.
+
+    Attributes:
+        depth_shares: The mean of each of the profile's bases over the region.
+        dilution: The region's size as it is posed, over its size here.
+    """
+
+    offset: Float[Array, " output"]
+    effects: Parameters
+    depth_shares: Float[Array, " depth"]
+    dilution: Float[Array, ""]
+
+
+def linearize(region: Region, swelling: Float[Array, ""], priors: Priors) -> Linear:
+    """About the region as it is posed, but for a change of `swelling` in the first mode's score."""
+    probes, surface, around, cell = region.probes, region.surface, region.surroundings, region.box.cell_size
+    observation, activity, axes = probes.observation, region.activity, tuple(range(-region.box.ndim, 0))
+    distance = surface.distance + swelling * surface.loadings[0]
+    posed, inside = region.inside(surface.distance), region.inside(distance)
+    dilution = jnp.clip(divide(posed.sum(), inside.sum()), 0.1, 10)
+
+    def outputs(
+        averages: Array, total: Array | float = 0, size: Array | float = 0, background: Array | float = 0
+    ) -> Array:
+        quantities = [jnp.broadcast_to(each, averages.shape[:-1]) for each in (total, size, background)]
+        return jnp.concatenate([averages, jnp.stack(quantities, axis=-1)], axis=-1)
+
+    def images(distance: Array) -> tuple[Array, Array, Array]:
+        """The region's excess over its surroundings, its own activity, and its share of each cell."""
+        (interior, halo), share = region.activities(activity, distance), region.inside(distance)
+        contrast = dilution * (
+            interior - around.activity
+        )  # The scan fixes the total far better than the size.
+        return share * contrast + (1 - share) * halo, share * (contrast + around.activity), share
+
+    (excess, _, _), (by_distance, *others) = jax.jvp(images, (distance,), (jnp.ones_like(distance),))
+    sums = cell * matmul(
+        jnp.stack(others).reshape(2, -1), surface.loadings.reshape(len(surface.loadings), -1).T
+    )
+    by_pose = outputs(probes(surface.loadings * by_distance), *sums)
+    by_blur = outputs(probes.by_blur(excess))
+    hats, halos = region.bases(distance)
+    hats *= inside
+    none = Parameters(*[jnp.zeros((1, 1))] * len(Parameters._fields))
+
+    def of_blur(name: str) -> Array:
+        return matmul(
+            blur_of(none._replace(**{name: jnp.ones((1, 1))}), region.box, region.frame, priors), by_blur
+        )
+
+    # The other regions' templates leave a gap where this one was drawn, and fill what it gives up.
+    drawn = region.inside(surface.distance - jnp.tensordot(region.pose.scores, surface.loadings[:MODES], 1))
+    contact = around.neighbours * surface_density(distance, surface)
+    in_region, filled, displaced, gap = probes(
+        jnp.stack([posed, around.neighbours * (drawn - posed), around.activity * (posed - inside), contact])
+    )
+    neighbours = outputs(
+        observation.neighbours + filled, background=jnp.sum(around.shell * around.neighbours)
+    )
+    effects = Parameters(
+        texture=outputs(probes.of_terms(inside, region.terms), cell * term_sums(inside, region.terms)),
+        scores=by_pose[:MODES],
+        motion=matmul(region.motion_factor.T, by_pose[MODES:]),
+        psf=of_blur("psf"),
+        interpolation=of_blur("interpolation"),
+        background=outputs((observation.flat - in_region)[None], background=1),
+        neighbours=neighbours[None],
+        contact=outputs(-gap[None]),
+        profile=outputs(probes(hats), cell * hats.sum(axes)),
+        halo=outputs(probes(halos * (1 - inside))),
+        breathing=by_blur,
+    )
+    offset = outputs(displaced, size=cell * inside.sum()) + neighbours - matmul(activity.blur, by_blur)
+    offset += matmul(region.motion_mean - region.pose.motion, by_pose[MODES:])
+    return Linear(offset, effects, divide(hats.sum(axes), inside.sum()), dilution)

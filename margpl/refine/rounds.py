@@ -1,5 +1,6 @@
-"""Alternating between the image, the template, the weights and β, until the regions' means settle."""
+"""Alternating between the image and the regions' posteriors, until the regions settle."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import NamedTuple
@@ -7,222 +8,231 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
-from margpl.boundary.level_set import Boundary
-from margpl.intervals import Uncertainty
-from margpl.numerics import einsum, matmul, square_root
-from margpl.pytrees import is_concrete
-from margpl.refine import newton
-from margpl.refine.check import CHECK_ROUND, missed_shifts, needs_slack, shift_mm
-from margpl.refine.laplace import laplace_posterior
-from margpl.refine.learning import first_weights, learn_penalty, surroundings
-from margpl.refine.model import AroundTemplate, RegionModel
-from margpl.refine.newton import Template
-from margpl.refine.prior import first_guess, parameter_prior
-from margpl.refine.state import State, covariance_of, curvatures_of, near_boundary
-from margpl.solvers import accelerated
+from margpl.pytrees import map_alike, repeat_while, stacked
+from margpl.refine import posterior, registration
+from margpl.refine.box import Box
+from margpl.refine.image import AroundTemplate, first_image, improve, relearned
+from margpl.refine.observation import Fitted, Information, Observation, Scan, fitted, information_at, observe
+from margpl.refine.physics import RESPONSE_PASSES, TailFit, fit_tails, responses
+from margpl.refine.plan import Plan
+from margpl.refine.posterior import Fit, Posterior
+from margpl.refine.registration import Message
+from margpl.refine.shapes import MODES, Pose, Surface, box_around, surface_in
+from margpl.refine.template import Template, fractions_on_grid, template_of
 from margpl.solvers.likelihood import Likelihood
 from margpl.solvers.result import Reconstruction
-from margpl.solvers.spectrum import data_spectrum
 from margpl.solvers.start import START_PASSES, Start
 
 ITERATIONS_PER_ROUND = 2
-MOST_ROUNDS = 40
-LEARNING_ROUNDS = 6  # After these, the weights and β stay as they are, and the objective is fixed.
-ALONE = 0.06  # A region whose surroundings are fainter than this share of it stands as if in air.
-SETTLED = 0.1  # The largest change in a round, in standard deviations of the mean.
+MOST_FIRST_STEPS, MOST_STEPS = 6, 3  # Of the regions' fits, in the first round and in each later one.
+LEAST_ROUNDS, MOST_ROUNDS = 3, 10
+SETTLED = 0.25  # The largest change of a total or a size in one round, in its standard deviations.
 
 
-class Refinement(NamedTuple):
-    """The result of `refine`.
+class Context(NamedTuple):
+    """What stays the same in every round.
 
     Attributes:
-        boundary: The regions' posterior, given both the anatomy and the scan.
-        beta: The paper's β.
-        counts: What each region would give at its own activity or, if that is higher, at its background's.
-        shift_mm: How far the data moved all the regions together.
-        disagrees: Whether they needed a larger shift than the posterior allows, which was then let free.
-        missed_shifts_mm: Not zero for a region that seems to have missed its activity, which lies this way.
+        certainty, informations: κ, and each region's F̃.
     """
 
-    reconstruction: Reconstruction
-    boundary: Boundary
-    uncertainty: Uncertainty
-    plain_means: Float[Array, " region"]
-    ml_in_field: Float[Array, " region"]
-    counts: Float[Array, " region"]
-    beta: Float[Array, ""]
-    shift_mm: Float[Array, " dim"]
-    disagrees: Bool[Array, ""]
-    missed_shifts_mm: Float[Array, "region dim"]
+    plan: Plan
+    start: Start
+    likelihood: Likelihood
+    tails: TailFit
+    responses: tuple[Fitted, Fitted]
+    certainty: Float[Array, "*grid"]
+    informations: list[Information]
+    choose_beta: bool
 
 
-@jax.jit
-def init(likelihood: Likelihood, start: Start, model: RegionModel, beta: Float[Array, ""]) -> State:
-    grid, regions = likelihood.projector.grid, len(model.boundary.shapes)
-    parameters, expected = first_guess(model.boundary), likelihood.expected(start.image)
-    parts = model.linearize(parameters, jnp.zeros(grid.ndim))  # With no contrast yet, blur does not matter.
-    around = surroundings(start, model, parts)
-    certainty = likelihood.projector.adjoint(likelihood.information(expected, 0.1 * expected.mean()))
-    spectra = []
-    for (members, window), part in zip(model.groups, parts, strict=True):
-        centre = model.boundary.regions(*members).pivot
-        voxel = jnp.round(grid.locate(centre)).astype(int).clip(0, np.array(grid.shape) - 1)
-        # What matters is the information at the boundary, whose rays hold other counts than the centre's.
-        at_boundary = jnp.average(window.cut(certainty), weights=near_boundary(part))
-        spectra.append(
-            data_spectrum(likelihood, expected, voxel, window.grid.shape) * at_boundary / certainty[*voxel]
+class Regions(NamedTuple):
+    """Each region's fit, and what it last found."""
+
+    fits: list[Fit]
+    posteriors: list[Posterior]
+    messages: Message
+
+
+class State(NamedTuple):
+    """What one round hands to the next.
+
+    Attributes:
+        misregistered: Whether the regions are free to shift beyond their stated error.
+        change: The largest in the last round, as for `SETTLED`.
+    """
+
+    result: Reconstruction
+    penalty: AroundTemplate
+    templates: list[Template]
+    regions: Regions
+    misregistered: Bool[Array, ""]
+    change: Float[Array, ""]
+    round: Int[Array, ""]
+
+
+def init(
+    likelihood: Likelihood, start: Start, plan: Plan, beta: Float[Array, ""], choose_beta: bool
+) -> tuple[Context, State]:
+    """A first image with no regions in it, the system model's errors, and each region as it was drawn."""
+    image, regions = first_image(likelihood, start), len(plan.outlines)
+    likelihood, tails = fit_tails(likelihood, image, plan.priors)
+    penalty = AroundTemplate(plan.uniform, jnp.zeros(start.image.shape), beta)
+    first = Reconstruction(
+        image, jnp.array(False), jnp.array(START_PASSES + 1.5 + regions, float), jnp.array(np.inf, float)
+    )
+    result = improve(likelihood, penalty, start, first, ITERATIONS_PER_ROUND)
+    centres = [outline.shape.centre for outline in plan.outlines]
+    certainty, informations = information_at(likelihood, result.image, start.sensitivity, centres, plan.frame)
+    penalty = relearned(penalty, plan.uniform, result.image, start, certainty, informations, choose_beta)
+    result = improve(likelihood, penalty, start, result, ITERATIONS_PER_ROUND)
+    changes = responses(likelihood, start, result.image, penalty, tails.sd, plan.priors.mu_sd)
+    context = Context(plan, start, likelihood, tails, changes, certainty, informations, choose_beta)
+
+    rigid = plan.motion_factors.shape[-1]
+    poses = [Pose(jnp.zeros(MODES), jnp.zeros(rigid))] * regions
+    boxes = _boxes(context, poses)
+    none = [Template(*[penalty.template] * len(Template._fields))] * regions
+    surfaces = _surfaces(plan, poses, boxes)
+    observations = _observations(context, result.image, penalty, boxes, surfaces, none)
+    fits = map_alike(
+        functools.partial(posterior.first_fit, plan.frame, plan.priors),
+        boxes,
+        observations,
+        surfaces,
+        plan.scales,
+        poses,
+    )
+    messages, yes = Message.none(regions, rigid), jnp.array(True)
+    motions = registration.given_the_others(plan.motion_factors, yes, messages)
+    of_first = (each[0] for each in (boxes, observations, surfaces, plan.scales, fits, motions))
+    _, shapes = posterior.step.eval_shape(plan.frame, plan.priors, yes, *of_first)
+    found = [jax.device_put(jax.tree.map(lambda each: np.zeros(each.shape, each.dtype), shapes))] * regions
+    result = result._replace(passes=result.passes + RESPONSE_PASSES + 1)
+    return context, State(
+        result, penalty, none, Regions(fits, found, messages), yes, result.error, jnp.array(0, int)
+    )
+
+
+def _boxes(context: Context, poses: list[Pose]) -> list[Box]:
+    plan, regions = context.plan, zip(context.plan.outlines, poses, context.informations, strict=True)
+    return [box_around(outline, pose, plan.pivot, near.blur, plan.frame) for outline, pose, near in regions]
+
+
+def _surfaces(plan: Plan, poses: list[Pose], boxes: list[Box]) -> list[Surface]:
+    regions = zip(plan.outlines, poses, boxes, strict=True)
+    return [surface_in(outline, pose, plan.pivot, box, plan.frame) for outline, pose, box in regions]
+
+
+def _observations(
+    context: Context,
+    image: Float[Array, "*grid"],
+    penalty: AroundTemplate,
+    boxes: list[Box],
+    surfaces: list[Surface],
+    templates: list[Template],
+) -> list[Observation]:
+    scan = Scan(fitted(context.likelihood, image), *context.responses, context.certainty, penalty.template)
+    distances, own = [each.distance for each in surfaces], [each.as_seen for each in templates]
+    return map_alike(
+        functools.partial(observe, scan, context.plan.frame), context.informations, boxes, distances, own
+    )
+
+
+def _fit_regions(context: Context, state: State, boxes: list[Box]) -> Regions:
+    """Steps that need no projections. Each region sees the others as they were in the last round."""
+    plan, is_first = context.plan, state.round == 0
+
+    def surfaces_of(regions: Regions) -> list[Surface]:
+        return _surfaces(plan, [fit.pose for fit in regions.fits], boxes)
+
+    observations = _observations(
+        context, state.result.image, state.penalty, boxes, surfaces_of(state.regions), state.templates
+    )
+    fit_one = functools.partial(posterior.step, plan.frame, plan.priors, is_first)
+
+    def one_step(so_far: tuple[Array, Array, Regions]) -> tuple[Array, Array, Regions]:
+        steps, _, regions = so_far
+        motions = registration.given_the_others(plan.motion_factors, state.misregistered, regions.messages)
+        stepped = map_alike(
+            fit_one, boxes, observations, surfaces_of(regions), plan.scales, regions.fits, motions
         )
-    no, passes = jnp.array(False), jnp.asarray(START_PASSES + 1 + len(parts), float)
+        fits, found = map(list, zip(*stepped, strict=True))
+        messages = registration.messages_of(
+            motions, [(each.motion, each.motion_covariance) for each in found]
+        )
+        return steps + 1, _largest_change(regions.posteriors, found), Regions(fits, found, messages)
+
+    def goes_on(so_far: tuple[Array, Array, Regions]) -> Array:
+        steps, change, _ = so_far
+        return (steps < jnp.where(is_first, MOST_FIRST_STEPS, MOST_STEPS)) & (change > SETTLED)
+
+    return repeat_while(goes_on, one_step, (jnp.array(0, int), jnp.array(np.inf, float), state.regions))[2]
+
+
+def step(context: Context, state: State) -> State:
+    """One round: fit the regions to the image, and then the image to the counts, around their templates."""
+    plan, start = context.plan, context.start
+    boxes = _boxes(context, [fit.pose for fit in state.regions.fits])
+    regions, templates = _fit_regions(context, state, boxes), []
+    for outline, window, box, fit, found in zip(
+        plan.outlines, plan.windows, boxes, *regions[:2], strict=True
+    ):
+        inside = fractions_on_grid(outline, fit.pose, plan.pivot, box, plan.frame, window, start.image.shape)
+        smooth = state.result.image - state.penalty.template
+        templates.append(
+            template_of(inside, box, found.contrast, found.halo, fit.activity.blur, smooth, plan.frame)
+        )
+    penalty = dataclasses.replace(state.penalty, template=sum(each.as_seen for each in templates))
+    result = improve(context.likelihood, penalty, start, state.result, ITERATIONS_PER_ROUND)
+    is_misregistered = registration.is_misregistered(plan.motion_factors, regions.messages, plan.priors)
     return State(
-        result=Reconstruction(start.image, no, passes, jnp.asarray(jnp.inf, float)),
-        template=Template.at(parameters, parts),
-        penalty=AroundTemplate(
-            first_weights(start, model, parts, around < ALONE, beta), jnp.zeros(grid.shape), beta
+        result=result._replace(passes=result.passes + 1),
+        penalty=relearned(
+            penalty,
+            plan.uniform,
+            result.image,
+            start,
+            context.certainty,
+            context.informations,
+            context.choose_beta,
         ),
-        data_spectra=tuple(spectra),
-        # Sharpening digs a trench around a region, and the activity there must not fall below zero.
-        sharpenable=jnp.clip(around.min() / ALONE - 0.5, 0, 1),
-        uncertainty=Uncertainty(jnp.zeros(3 * regions), jnp.zeros((4, 3 * regions, 3 * regions))),
-        slack_is_open=~no,
-        settled=no,
-        finished=no,
-        round=jnp.zeros((), int),
-    )
-
-
-def _move_template(likelihood: Likelihood, start: Start, model: RegionModel, state: State) -> State:
-    """Fit the template, and let the image follow as the local model predicts."""
-    image, curvatures = state.result.image, curvatures_of(model, state)
-    local = state.penalty.quadratic_at(image, start.sensitivity > 0)
-    resistance = local.gradient(image)
-    unbalanced = likelihood.projector.adjoint(likelihood.counts / likelihood.expected(image) - 1) - resistance
-    # A voxel cannot act on more of its gradient than would take it to zero.
-    stiffness = start.sensitivity / start.background + local.quadratic.diagonal()
-    unbalanced = jnp.maximum(unbalanced, -stiffness * image)
-    forces = [
-        jnp.fft.rfftn(window.cut(resistance))
-        + (1 - curvature.resolved) * jnp.fft.rfftn(window.cut(unbalanced))
-        for window, curvature in zip(model.windows, curvatures, strict=True)
-    ]
-    template = newton.fit_template(
-        state.template,
-        forces,
-        curvatures,
-        lambda parameters: parameter_prior(model.boundary, parameters, start.background, state.slack_is_open),
-        functools.partial(
-            model.linearize, excess_blur=state.sharpenable * jnp.array(likelihood.projector.excess_blur)
-        ),
-        model.largest_move,
-        steps=jnp.where(state.round == 0, 5, jnp.where(state.round <= CHECK_ROUND, 2, 1)),
-    )
-    changes = zip(template.parts, state.template.parts, curvatures, strict=True)
-    followed = image + model.from_spectra(
-        [(1 - c.resolved) * (new.spectrum - old.spectrum) for new, old, c in changes]
-    )
-    penalty = AroundTemplate(
-        state.penalty.weights, model.from_spectra([p.spectrum for p in template.parts]), state.penalty.beta
-    )
-    result = state.result._replace(image=jnp.maximum(followed, 0.1 * image) * (start.sensitivity > 0))
-    return state._replace(result=result, template=template, penalty=penalty)
-
-
-@functools.partial(jax.jit, static_argnames="choose_beta")
-def step(
-    likelihood: Likelihood,
-    start: Start,
-    model: RegionModel,
-    state: State,
-    choose_beta: bool,
-    max_iterations: int,
-) -> State:
-    """One round. The one after the means settle is the last, and solves for the image in full."""
-    is_last = state.settled | (state.round + 1 >= jnp.minimum(MOST_ROUNDS, max_iterations))
-    slack_is_open = needs_slack(start, model, state)
-    state = _move_template(likelihood, start, model, state._replace(slack_is_open=slack_is_open))
-    is_learning = (state.round > 0) & (state.round <= LEARNING_ROUNDS)
-    learn = functools.partial(learn_penalty, start, model, state, choose_beta)
-    state = state._replace(penalty=jax.lax.cond(is_learning, learn, lambda: state.penalty))
-
-    iterations = jnp.where(is_last, max_iterations, ITERATIONS_PER_ROUND)
-    result = accelerated.solve(
-        likelihood, state.penalty, start._replace(image=state.result.image), accelerated.TOLERANCE, iterations
-    )
-    passes = state.result.passes + 1 + result.passes - START_PASSES
-
-    parameters, parts, *_ = state.template
-    uncertainty = laplace_posterior(
-        model.boundary.moved(parameters.z),
-        model.groups,
-        state.template,
-        result.image - state.penalty.template,
-        start.in_object * jnp.maximum(1 - 10 * model.assemble([p.fraction.sum(axis=0) for p in parts]), 0),
-        curvatures_of(model, state),
-        parameter_prior(model.boundary, parameters, start.background, slack_is_open),
-        state.sharpenable,
-    )
-    sds = jnp.sqrt(jnp.diag(uncertainty.covariances.sum(axis=0)))
-    changes = (jnp.abs(uncertainty.values - state.uncertainty.values) / sds)[: len(parameters.contrasts)]
-    return state._replace(
-        result=result._replace(converged=result.converged & state.settled, passes=passes),
-        uncertainty=uncertainty,
-        settled=(state.round > LEARNING_ROUNDS) & (changes.max() < SETTLED),
-        finished=is_last,
+        templates=templates,
+        regions=regions,
+        misregistered=is_misregistered,
+        change=_largest_change(state.regions.posteriors, regions.posteriors),
         round=state.round + 1,
     )
 
 
-def refine(
-    likelihood: Likelihood,
-    start: Start,
-    model: RegionModel,
-    beta: Float[Array, ""],
-    *,
-    choose_beta: bool,
-    max_iterations: int = accelerated.MOST_ITERATIONS,
-    progress: Callable[[Reconstruction], object] | None = None,
-) -> Refinement:
-    """Maximize ln f(Y|λ) − β R(λ − t(c, z)) + ln p(c, z) over λ ≥ 0, c and z.
-
-    With `choose_beta`, `beta` is only where the search for one starts.
-    """
-    one_round = functools.partial(
-        step, likelihood, start, model, choose_beta=choose_beta, max_iterations=max_iterations
-    )
-    state = init(likelihood, start, model, beta)
-    if is_concrete(state):
-        while not state.finished:
-            state = one_round(state)
-            if progress:
-                progress(state.result)
-    else:
-        state = jax.lax.while_loop(lambda state: ~state.finished, one_round, state)
-    return _finish(model, state, start)
-
-
 @jax.jit
-def _finish(model: RegionModel, state: State, start: Start) -> Refinement:
-    parameters, parts, *_ = state.template
-    # The sharpening only makes up for the projector, and is no part of the activity.
-    image = (
-        state.result.image - state.penalty.template + model.assemble([p.activity.sum(axis=0) for p in parts])
-    )
-    boundary = model.boundary.moved(parameters.z)
-    spread = square_root(covariance_of(start, model, state))
+def _largest_change(before: list[Posterior], after: list[Posterior]) -> Float[Array, ""]:
+    old, new, covariances = stacked(before).mean, stacked(after).mean, stacked(after).covariance
+    total_and_size = slice(2)
+    sds = jnp.sqrt(jnp.diagonal(covariances, axis1=1, axis2=2)) + 1e-3 * jnp.abs(new)
+    return jnp.max((jnp.abs(new - old) / sds)[:, total_and_size])
 
-    def sums(values: Array) -> Array:
-        return model.by_region(lambda g, p: einsum("m...,...->m", p.fraction, g.window.cut(values)), parts)
 
-    return Refinement(
-        reconstruction=state.result._replace(image=jnp.maximum(image, 0) * (start.sensitivity > 0)),
-        boundary=Boundary(boundary.shapes, matmul(boundary.factor, spread)),
-        uncertainty=state.uncertainty,
-        plain_means=sums(image) / sums(jnp.ones_like(image)),
-        ml_in_field=sums(1.0 * (start.sensitivity > 0)) * model.windows[0].grid.voxel_ml,
-        counts=sums(start.sensitivity) * state.uncertainty.values.reshape(3, -1)[:2].max(axis=0),
-        beta=jnp.asarray(state.penalty.beta),
-        shift_mm=shift_mm(model, state),
-        missed_shifts_mm=missed_shifts(start, model, state),
-        disagrees=state.slack_is_open & (state.round > CHECK_ROUND),
+def is_settled(state: State) -> Bool[Array, ""]:
+    return (state.round >= LEAST_ROUNDS) & (state.change < SETTLED)
+
+
+def settle(
+    context: Context, state: State, max_iterations: int, progress: Callable[[Reconstruction], object] | None
+) -> State:
+    """Rounds until the regions settle, and then the image in full."""
+
+    def reported(state: State) -> State:
+        if progress:
+            progress(state.result)
+        return state
+
+    state = repeat_while(
+        lambda state: ~is_settled(state) & (state.round < min(MOST_ROUNDS, max_iterations)),
+        lambda state: reported(step(context, state)),
+        state,
     )
+    result = improve(context.likelihood, state.penalty, context.start, state.result, max_iterations)
+    return reported(state._replace(result=result._replace(converged=result.converged & is_settled(state))))

@@ -59,7 +59,9 @@ def _spectrum_in_object(likelihood: Likelihood, start: Start) -> tuple[Spectrum,
     inside = start.in_object.ravel()
     from_middle = add_up((index - jnp.mean(index, where=inside)) ** 2 for index in indices)
     voxel = indices[:, jnp.argmin(jnp.where(inside, from_middle, jnp.inf))]
-    return data_spectrum(likelihood, likelihood.expected(start.image), voxel, shape), shape
+    expected = likelihood.expected(start.image)
+    weights = likelihood.information(expected, 0.01 * expected.mean())
+    return data_spectrum(likelihood.projector, weights, start.sensitivity > 0, voxel, shape), shape
 
 
 @jax.jit

@@ -65,6 +65,13 @@ class Likelihood:
             return divide(self.counts, expected) ** 2
         return 1 / (expected + least)
 
+    def weighted_residual(
+        self, expected: Float[Array, "view *bins"], least: Scalar
+    ) -> Float[Array, "view *bins"]:
+        """The likelihood's derivative by the expected counts, with each bin weighed as in `information`."""
+        is_list_mode = getattr(self.projector, "is_list_mode", False)
+        return (self.counts - expected) / (expected + (0 if is_list_mode else least))
+
     def gain(
         self, expected: Float[Array, "view *bins"], change: Float[Array, "view *bins"]
     ) -> Float[Array, ""]:

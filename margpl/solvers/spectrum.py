@@ -1,17 +1,18 @@
 """The objective's curvature near one voxel, as a convolution, which Fourier transforms diagonalize."""
 
 import functools
+import math
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
-from margpl.geometry.neighbours import Offset
+from margpl.geometry.neighbours import Offset, eroded, smoothed
 from margpl.numerics import Scalar, divide, einsum
 from margpl.penalties.quadratic import Quadratic
-from margpl.solvers.likelihood import Likelihood
+from margpl.projectors.projector import Projector
 
 Spectrum = Float[Array, "*frequencies"]
 
@@ -44,24 +45,30 @@ def penalty_spectrum(penalty: Quadratic, where: Float[Array, "*grid"], shape: tu
 
 @functools.partial(jax.jit, static_argnames="shape")
 def data_spectrum(
-    likelihood: Likelihood,
-    expected: Float[Array, "view *bins"],
+    projector: Projector,
+    weights: Float[Array, "view *bins"],
+    field: Bool[Array, "*grid"],
     voxel: Int[Array, " dim"],
     shape: tuple[int, ...],
 ) -> Spectrum:
-    """F: the Fisher information Aᵀ diag(1/expected) A, from its response to a point at `voxel`."""
-    projector = likelihood.projector
+    """F: the Fisher information Aᵀ diag(weights) A, from its response to a point at `voxel`."""
     point = projector.forward(jnp.zeros(projector.grid.shape).at[*voxel].set(1))
-    response = projector.adjoint(
-        point * likelihood.information(expected, 0.01 * jnp.vdot(point, expected) / point.sum())
+    response = projector.adjoint(point * weights)
+    # The response falls off slowly, and cutting it sharply would ring. Where the field of view cuts it, its
+    # mirror image stands in.
+    known = functools.reduce(
+        lambda each, _: smoothed(each, jnp.ones(field.shape, bool)), range(3), 1.0 * eroded(field, 1)
     )
+    pair = jnp.stack([response, jnp.ones_like(response)]) * (known + 1e-3 * field)
     for axis, size in enumerate(shape):
-        # The response falls off slowly, and cutting it sharply would ring.
-        lags = np.fft.fftfreq(size, 1 / size).round().astype(int)
-        taper = np.cos(np.pi * lags / size).reshape(-1, *[1] * (len(shape) - axis - 1)) ** 2
-        indices = jnp.where(voxel[axis] + lags < 0, response.shape[axis], voxel[axis] + lags)
-        response = jnp.take(response, indices, axis, mode="fill", fill_value=0) * taper
-    spectrum = jnp.fft.rfftn(response).real
+        indices = voxel[axis] + np.fft.fftfreq(size, 1 / size).round().astype(int)
+        length = response.shape[axis]
+        to_border = jnp.minimum(indices + 1, length - indices).reshape(-1, *[1] * (len(shape) - axis - 1))
+        pair = jnp.take(pair, indices, axis + 1, mode="clip") * jnp.clip(to_border / 4, 0, 1) ** 2
+    axes = tuple(range(1, pair.ndim))
+    total, weight = pair + jnp.roll(jnp.flip(pair, axes), (1,) * len(axes), axes)
+    lags = np.meshgrid(*map(np.fft.fftfreq, shape), indexing="ij", sparse=True)
+    spectrum = jnp.fft.rfftn(divide(total, weight) * math.prod(np.cos(np.pi * lag) ** 2 for lag in lags)).real
     return jnp.maximum(spectrum, 1e-7 * spectrum.max())
 
 

@@ -1,0 +1,50 @@
+"""Whether a region has missed its activity. One that starts clear of it feels no pull."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from margpl.numerics import matmul, norm
+from margpl.refine.box import Frame
+
+SEARCH_VOXELS, SEARCH_SDS = (
+    8,
+    4,
+)  # How far to look: the larger, in voxels or in the stated registration error.
+FLANK = 0.85  # A best place beyond this share of that is the flank of another organ.
+CLEARER = 3  # The step there must exceed this many times the region's own, and as many standard deviations.
+FAINTEST = 0.4  # Of the background: smaller steps are common in tissue.
+
+
+@jax.jit
+def missed_shift(
+    frame: Frame,
+    stated_sd: Float[Array, ""],
+    in_body: Bool[Array, "*grid"],
+    image: Float[Array, "*grid"],
+    inside: Float[Array, "*grid"],
+    levels: Float[Array, "3"],
+) -> Float[Array, " dim"]:
+    """The shift in mm to a place nearby where the region's shape stands out far more, or zero.
+
+    Args:
+        image: The activity, without the other regions'.
+        levels: The region's mean, that mean's standard deviation, and its background.
+    """
+    (mean, sd, background), shape = (
+        levels,
+        tuple(2 * np.array(image.shape)),
+    )  # Padded, or it would wrap round.
+    over_region = jnp.fft.rfftn(inside / inside.sum(), shape).conj()
+    there, body = (
+        jnp.fft.irfftn(over_region * jnp.fft.rfftn(f, shape), shape) for f in (image, 1.0 * in_body)
+    )
+    lags = [np.fft.fftfreq(size, 1 / size) * step for size, step in zip(shape, frame.spacing, strict=True)]
+    shifts = jnp.stack(jnp.meshgrid(*lags, indexing="ij"), axis=-1).reshape(-1, image.ndim)
+    reach = norm(shifts) / jnp.maximum(SEARCH_SDS * stated_sd, SEARCH_VOXELS * frame.spacing.mean())
+    step = there.ravel() - background
+    contrast = jnp.abs(step) * (reach < 1) * ((step > 0) | (body.ravel() > 0.99))  # Air is no cold region.
+    best = contrast.argmax()
+    least = jnp.maximum(CLEARER * (jnp.abs(mean - background) + sd), FAINTEST * background)
+    return ((contrast[best] > least) & (reach[best] < FLANK)) * matmul(frame.axes, shifts[best])

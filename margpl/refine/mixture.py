@@ -1,0 +1,126 @@
+"""The exact posterior of a linear model whose prior is a mixture of Gaussians.
+
+The data are whitened: residual = A a + B b + N(0, I). There are many a, independent, at one of a few scales.
+There are few b, with one of many priors. Integrating a out first makes each of those cheap.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.linalg import cho_solve, solve_triangular
+from jaxtyping import Array, Float
+
+from margpl.intervals import STANDARD_DEVIATIONS
+from margpl.numerics import einsum, matmul, normal_cdf
+
+BISECTIONS = 18
+
+
+class Gaussian(NamedTuple):
+    """mean + factor @ N(0, I)."""
+
+    mean: Float[Array, "*component parameter"]
+    factor: Float[Array, "*component parameter normal"]
+
+
+class Components(NamedTuple):
+    """Each component's weight, and its posterior of the readouts.
+
+    Attributes:
+        parameters: The mean of a and then b.
+        covariance: The readouts' is shared + own ownᵀ.
+    """
+
+    log_weight: Float[Array, "*batch pattern"]
+    parameters: Float[Array, "*batch pattern parameter"]
+    readouts: Float[Array, "*batch pattern readout"]
+    shared: Float[Array, "*batch readout readout"]
+    own: Float[Array, "*batch pattern readout normal"]
+
+
+class Marginals(NamedTuple):
+    """A mixture of Gaussians for each of a few quantities. The weights need not sum to one."""
+
+    log_weight: Float[Array, "*component"]
+    means: Float[Array, "quantity *component"]
+    sds: Float[Array, "quantity *component"]
+
+
+def cholesky_with_prior(gram: Float[Array, "n n"]) -> Float[Array, "n n"]:
+    """Of I + gram. The diagonal is raised by its rounding error, which could otherwise leave no factor."""
+    return jnp.linalg.cholesky(gram + jnp.diag(1 + 20 * jnp.finfo(gram.dtype).eps * jnp.diag(gram)))
+
+
+def components(
+    columns: Float[Array, "parameter datum"],
+    residual: Float[Array, " datum"],
+    readouts: Float[Array, "readout parameter"],
+    mean: Float[Array, " a"],
+    sds: Float[Array, "scale a"],
+    patterns: Gaussian,
+) -> Components:
+    """The posterior for each of the `sds` of a, with each of the `patterns` of b."""
+    count = len(mean)
+    many, few = columns[:count], columns[count:]
+    targets = jnp.concatenate([few, (residual - matmul(mean, many))[None]]).T
+    gram, pulls = matmul(many, many.T), matmul(many, targets)
+
+    def at_scale(sd: Array) -> Components:
+        root = cholesky_with_prior(gram * jnp.outer(sd, sd))
+        scores = cho_solve((root, True), sd[:, None] * pulls)
+        fits = sd[:, None] * scores
+        # What a leaves of each target, and what that cost. A difference of Gram matrices would cancel.
+        left = jnp.concatenate([targets - matmul(many.T, fits), scores])
+        spread = solve_triangular(root, (readouts[:, :count] * sd).T, lower=True)
+        by_few = readouts[:, count:] - matmul(readouts[:, :count], fits[:, :-1])
+
+        def with_pattern(prior: Gaussian) -> tuple[Array, Array, Array]:
+            design, target = (
+                matmul(left[:, :-1], prior.factor),
+                left[:, -1] - matmul(left[:, :-1], prior.mean),
+            )
+            own_root = cholesky_with_prior(matmul(design.T, design))
+            normals = cho_solve((own_root, True), matmul(target, design))
+            misfit = jnp.sum((target - matmul(design, normals)) ** 2) + jnp.sum(normals**2)
+            log_evidence = -misfit / 2 - jnp.log(jnp.diag(root)).sum() - jnp.log(jnp.diag(own_root)).sum()
+            b = prior.mean + matmul(prior.factor, normals)
+            a = mean + fits[:, -1] - matmul(fits[:, :-1], b)
+            own = solve_triangular(own_root, matmul(by_few, prior.factor).T, lower=True).T
+            return log_evidence, jnp.concatenate([a, b]), own
+
+        log_weights, parameters, own = jax.vmap(with_pattern)(patterns)
+        return Components(
+            log_weights, parameters, matmul(parameters, readouts.T), matmul(spread.T, spread), own
+        )
+
+    return jax.lax.map(at_scale, sds)
+
+
+def moments(
+    found: Components, weights: Float[Array, "node scale pattern"]
+) -> tuple[Float[Array, " readout"], Float[Array, "readout readout"]]:
+    """The mixture's mean and covariance of the readouts."""
+    mean = einsum("nsp,nspr->r", weights, found.readouts)
+    spread = jnp.concatenate([found.own, (found.readouts - mean)[..., None]], axis=-1)
+    spread = jnp.moveaxis(spread * jnp.sqrt(weights)[..., None, None], -2, 0).reshape(len(mean), -1)
+    return mean, einsum("nsp,nsab->ab", weights, found.shared) + matmul(spread, spread.T)
+
+
+def limits(marginals: Marginals) -> Float[Array, "quantity 2"]:
+    """Each quantity's central 95%, by bisection."""
+    weights = jax.nn.softmax(marginals.log_weight, axis=None)
+    levels = normal_cdf(jnp.array([-STANDARD_DEVIATIONS, STANDARD_DEVIATIONS]))
+
+    def quantile(means: Array, sds: Array, level: Array) -> Array:
+        centre = jnp.sum(weights * means)
+        # By Chebyshev's inequality, both limits are within this.
+        reach = jnp.sqrt(jnp.sum(weights * ((means - centre) ** 2 + sds**2)) / levels[0])
+
+        def halve(count: int, at: Array) -> Array:
+            below = jnp.sum(weights * normal_cdf((at - means) / sds))
+            return at + jnp.sign(level - below) * reach * 0.5 ** (count + 1)
+
+        return jax.lax.fori_loop(0, BISECTIONS, halve, centre)
+
+    return jax.vmap(jax.vmap(quantile, (None, None, 0)), (0, 0, None))(marginals.means, marginals.sds, levels)

@@ -1,0 +1,56 @@
+"""The prior of a region's profile, halo and motion: one Gaussian for each combination of their kinds."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.linalg import block_diag
+from jaxtyping import Array, Float
+
+from margpl.numerics import matmul
+from margpl.pytrees import stacked
+from margpl.refine.mixture import Gaussian
+from margpl.refine.model import Levels, Linear
+from margpl.refine.priors import DEPTHS, HALO_LENGTHS, Halo, Motion, Priors, Profile
+
+VAGUE = 5.0  # The standard deviation of a level that is all but free, over the region's activity.
+# Departures from a profile are a random walk in depth, with steps of equal size between its knots.
+_WALK = np.tril(np.ones((len(DEPTHS), len(DEPTHS) - 1)), -1)
+
+
+def log_probabilities(priors: Priors) -> Float[Array, "texture pattern"]:
+    textures, profiles, halos, motions = (
+        stacked(kinds).probability
+        for kinds in (priors.textures, priors.profiles, priors.halos, priors.motions)
+    )
+    uptakes = (1 - priors.even) * textures[:, None, None] * profiles[:, None] * halos
+    return jnp.log(uptakes.at[0, 0, 0].add(priors.even)[..., None] * motions).reshape(len(textures), -1)
+
+
+def patterns(priors: Priors, linear: Linear, levels: Levels, axial: Float[Array, " dim"]) -> Gaussian:
+    """The mean contrast is free. Its value so far sets the size of departures from each shape."""
+    depth_shares, (_, background, amplitude) = linear.depth_shares, levels
+    contrast = (levels.mean - background) * linear.dilution
+    directions = axial + priors.transverse_motion * (1 - axial)
+    flat = jnp.concatenate([jnp.ones(len(DEPTHS)), jnp.zeros(len(HALO_LENGTHS) + len(axial))])
+
+    def one(profile: Profile, halo: Halo, motion: Motion) -> Gaussian:
+        contrasts = jnp.stack(profile.contrasts)
+        shape = jnp.concatenate(
+            [contrasts / matmul(contrasts, depth_shares), jnp.stack(halo.heights), 0 * axial]
+        )
+        departures = block_diag(
+            profile.sd * jnp.abs(contrast) * (_WALK - matmul(depth_shares, _WALK)),
+            halo.sd * jnp.abs(contrast) * jnp.eye(len(HALO_LENGTHS)),
+            motion.sd * jnp.diag(directions),
+        )
+        mean = (background * flat + contrast * shape).at[-len(axial) :].set(motion.variance * directions)
+        return Gaussian(mean, jnp.column_stack([VAGUE * amplitude * shape, departures]))
+
+    kinds = (priors.profiles, priors.halos, priors.motions)
+    choices = np.indices([len(each) for each in kinds]).reshape(len(kinds), -1)
+    return jax.vmap(one)(
+        *(
+            jax.tree.map(lambda values, at=at: values[at], stacked(each))
+            for each, at in zip(kinds, choices, strict=True)
+        )
+    )

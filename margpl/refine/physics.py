@@ -1,0 +1,79 @@
+"""Errors in the additive term and in the attenuation map: what the counts say, and what they do to the image.
+
+The image takes up nearly all of either error, so the counts can correct only the additive term, from the bins
+that no activity reaches.
+"""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from margpl.projectors.projector import innermost
+from margpl.refine.image import AroundTemplate, improve
+from margpl.refine.observation import Fitted, fitted
+from margpl.refine.priors import Priors
+from margpl.solvers.likelihood import Likelihood
+from margpl.solvers.result import Reconstruction
+from margpl.solvers.start import Start
+
+TAIL_SHARE = 0.05  # A bin is in the tails if the image gives it less than this share of its additive term.
+# The relative errors at which responses are computed: far above rounding, and still nearly linear.
+TRIAL_ADDITIVE, TRIAL_MU = -0.1, -0.02
+RESPONSE_PASSES = 9.0
+
+
+class TailFit(NamedTuple):
+    """The factor on the additive term, and its relative error afterwards."""
+
+    factor: Float[Array, ""]
+    sd: Float[Array, ""]
+
+
+@jax.jit
+def fit_tails(
+    likelihood: Likelihood, image: Float[Array, "*grid"], priors: Priors
+) -> tuple[Likelihood, TailFit]:
+    """A list of events has no tails, since it leaves out the lines that had none."""
+    primaries = likelihood.projector.forward(image)
+    is_tail = (primaries < TAIL_SHARE * likelihood.additive) & (
+        not getattr(likelihood.projector, "is_list_mode", False)
+    )
+    stated = jnp.sum(likelihood.additive, where=is_tail) + 1e-9
+    measured = jnp.sum(likelihood.counts - primaries, where=is_tail)
+    variance = (jnp.maximum(measured, stated) + 1) / stated**2 + (priors.tail_error * priors.additive_sd) ** 2
+    gain = priors.additive_sd**2 / (priors.additive_sd**2 + variance)
+    found = TailFit(1 + gain * (measured / stated - 1), priors.additive_sd * jnp.sqrt(1 - gain))
+    return dataclasses.replace(likelihood, additive=found.factor * likelihood.additive), found
+
+
+def responses(
+    likelihood: Likelihood,
+    start: Start,
+    image: Float[Array, "*grid"],
+    penalty: AroundTemplate,
+    additive_sd: Array,
+    mu_sd: float,
+) -> tuple[Fitted, Fitted]:
+    """How the image would change with one standard deviation of each error. A user's own model has no μ."""
+    scanner = innermost(likelihood.projector)
+    depths = scanner.optical_depths(image) if hasattr(scanner, "optical_depths") else jnp.zeros(())
+    # The image is the exact optimum for its own expected counts, with the penalty centred on it.
+    centred = dataclasses.replace(penalty, template=image)
+    unchanged = Reconstruction(image, jnp.array(False), jnp.zeros(()), jnp.zeros(()))
+
+    def response(counts: Array, scale: Array | float) -> Fitted:
+        trial = dataclasses.replace(likelihood, counts=counts)
+        found = fitted(trial, improve(trial, centred, start, unchanged, 1).image)
+        return Fitted(scale * (found.image - image), scale * found.gradient)
+
+    with_additive, with_mu = _trial_counts(likelihood, image, depths)
+    return response(with_additive, additive_sd / TRIAL_ADDITIVE), response(with_mu, mu_sd / TRIAL_MU)
+
+
+@jax.jit
+def _trial_counts(likelihood: Likelihood, image: Array, depths: Array) -> tuple[Array, Array]:
+    primaries, additive = likelihood.projector.forward(image), likelihood.additive
+    return primaries + (1 + TRIAL_ADDITIVE) * additive, (1 - TRIAL_MU * depths) * primaries + additive

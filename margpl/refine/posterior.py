@@ -1,0 +1,197 @@
+"""One region's posterior, averaged over its size, its texture and its pattern of uptake.
+
+They are averaged by their evidence, as in INLA (Rue, Martino and Chopin, 2009). Nothing is maximized over, so
+a flexible interior gains nothing by swelling.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from margpl.numerics import divide, einsum, matmul, norm
+from margpl.pytrees import stacked
+from margpl.refine.box import Box, Frame
+from margpl.refine.fields import TERMS, Probes
+from margpl.refine.likeliest import gains_and_background_sd
+from margpl.refine.mixture import Components, Marginals, moments
+from margpl.refine.model import (
+    Activity,
+    Levels,
+    Parameters,
+    Quantities,
+    Region,
+    blur_of,
+    occupancy,
+    surface_density,
+    texture_terms,
+    true_to_size,
+)
+from margpl.refine.nuisance import nuisance_of
+from margpl.refine.observation import Observation
+from margpl.refine.priors import DEPTHS, HALO_LENGTHS, Priors
+from margpl.refine.shapes import MODES, Pose, Scales, Surface
+from margpl.refine.sizes import Readouts, at_each_size
+from margpl.refine.surroundings import surroundings_of
+
+FIRST_CLEARANCE, CLEARANCE = 3.0, 1.5  # In the scanner's σ, before and after a template takes up the blur.
+FIRST_TEXTURE_SD = 0.4
+LONGEST_MOVE = 0.8  # Of the surface in one step, in the scanner's σ.
+QUANTITIES = len(Quantities._fields)
+
+
+class Fit(NamedTuple):
+    """The point about which a region's model is linearized: its posterior mean so far.
+
+    Attributes:
+        texture_sd, background_sd: The scales of the fields, over the activity.
+    """
+
+    pose: Pose
+    activity: Activity
+    texture_sd: Float[Array, ""]
+    background_sd: Float[Array, "2"]
+
+
+class Errors(NamedTuple):
+    """The errors of the `Quantities` that one standard deviation of each cause would leave."""
+
+    boundary: Float[Array, "mode quantity"]
+    registration: Float[Array, "rigid quantity"]
+    psf: Float[Array, " quantity"]
+    additive: Float[Array, " quantity"]
+    mu: Float[Array, " quantity"]
+
+
+class Posterior(NamedTuple):
+    """What a step finds.
+
+    Attributes:
+        mean, covariance: Of the `Quantities`.
+        marginals: Of the mean activity, the total and the size.
+        counting: The covariance that counting noise causes.
+        motion: The rigid motion's mean, of which the next `Fit` may take only a part.
+        contrast, halo: The template's, on the lattice.
+    """
+
+    mean: Float[Array, " quantity"]
+    covariance: Float[Array, "quantity quantity"]
+    marginals: Marginals
+    counting: Float[Array, "quantity quantity"]
+    errors: Errors
+    score_covariance: Float[Array, "mode mode"]
+    motion: Float[Array, " rigid"]
+    motion_covariance: Float[Array, "rigid rigid"]
+    contrast: Float[Array, "*cells"]
+    halo: Float[Array, "*cells"]
+
+
+def _clearance(box: Box, scales: Scales, is_first_round: Bool[Array, ""] | bool) -> Float[Array, ""]:
+    """How far outside the region the image may still hold activity of its own, from blur and shape error."""
+    error = jnp.minimum(scales.surface_sd, scales.radius / 4)
+    return jnp.where(is_first_round, FIRST_CLEARANCE, CLEARANCE) * jnp.hypot(box.blur, error)
+
+
+@jax.jit
+def first_fit(
+    frame: Frame,
+    priors: Priors,
+    box: Box,
+    observation: Observation,
+    surface: Surface,
+    scales: Scales,
+    pose: Pose,
+) -> Fit:
+    """An even region with the image's contrast, divided by what the blur would leave of it."""
+    inside = occupancy(surface.distance, surface) * observation.field
+    around = surroundings_of(box, frame, observation, surface.distance, _clearance(box, scales, True), priors)
+    recovery = jnp.sum(inside * box.smoothed(inside, box.blur))
+    contrast = divide(jnp.sum(inside * (observation.smooth_image - around.level)), recovery)
+    activity = Activity(
+        profile=jnp.full(len(DEPTHS), jnp.maximum(around.level + contrast, 0)),
+        halo=jnp.zeros(len(HALO_LENGTHS)),
+        texture=jnp.zeros(TERMS[box.ndim] ** box.ndim),
+        blur=-priors.interpolation[0] * frame.excess_blur,
+    )
+    return Fit(pose, activity, jnp.array(FIRST_TEXTURE_SD, float), jnp.array(priors.background_sd, float))
+
+
+@jax.jit
+def step(
+    frame: Frame,
+    priors: Priors,
+    is_first_round: Bool[Array, ""],
+    box: Box,
+    observation: Observation,
+    surface: Surface,
+    scales: Scales,
+    fit: Fit,
+    motion_prior: tuple[Float[Array, " rigid"], Float[Array, "rigid rigid"]],
+) -> tuple[Fit, Posterior]:
+    """The posterior of the model as linearized at `fit`, and the next point at which to linearize it."""
+    surface, clearance = true_to_size(surface, box), _clearance(box, scales, is_first_round)
+    around = surroundings_of(box, frame, observation, surface.distance, clearance, priors)
+    probes = Probes.of(box, observation, frame, fit.activity.blur)
+    region = Region(probes, frame, scales, surface, around, texture_terms(box), *fit[:2], *motion_prior)
+    levels = Levels.of(region)
+    nuisance = nuisance_of(region, levels.amplitude, fit.texture_sd, fit.background_sd, priors)
+
+    nodes = at_each_size(region, levels, nuisance, priors, is_first_round)
+    weights = jax.nn.softmax(nodes.found.log_weight, axis=None)
+    mean, covariance = moments(nodes.found, weights)
+    parameters = Parameters.of(einsum("ntp,ntpa->a", weights, nodes.found.parameters), region)
+    own, *tracked = Readouts(
+        *np.split(np.arange(len(mean)), np.cumsum([QUANTITIES, MODES, len(fit.pose.motion)]))
+    )
+    scores, rigid, psf = tracked
+
+    gains, background_sd = gains_and_background_sd(nodes, weights, nuisance, fit.background_sd, priors)
+    # These responses are made from the image itself, so the fit must not be free to explain it by them.
+    physics = matmul(jnp.stack([observation.additive, observation.attenuation]), gains.T)
+    common = nuisance.remainder + matmul(physics.T, physics)
+    motion = region.motion_mean + matmul(region.motion_factor, parameters.motion)
+    blur = blur_of(parameters, box, frame, priors)
+    activity = Activity(parameters.profile, parameters.halo, parameters.texture, blur)
+    interior, halo = region.activities(activity, surface.distance)
+    with_own = covariance[:, own]
+    posterior = Posterior(
+        mean=mean[own],
+        covariance=with_own[own] + common,
+        marginals=_marginals(nodes.found, common),
+        counting=matmul(gains, matmul(observation.noise, gains.T)),
+        errors=Errors(with_own[scores], with_own[rigid], with_own[psf][0], *physics),
+        score_covariance=covariance[scores][:, scores],
+        motion=motion,
+        motion_covariance=einsum(
+            "ai,ij,bj->ab", region.motion_factor, covariance[rigid][:, rigid], region.motion_factor
+        ),
+        contrast=jnp.maximum(interior, 0) - around.smooth,
+        halo=halo,
+    )
+    texture_sd = jnp.exp(matmul(weights.sum(axis=(0, 2)), jnp.log(stacked(priors.textures).sd + 1e-6)))
+    return Fit(_limited(region, Pose(mean[scores], motion)), activity, texture_sd, background_sd), posterior
+
+
+def _limited(region: Region, wanted: Pose) -> Pose:
+    """No farther than the linear model can be trusted."""
+    changes = Pose(*(new - old for new, old in zip(wanted, region.pose, strict=True)))
+    density = surface_density(region.surface.distance, region.surface)
+    moves = einsum("p,p...->...", jnp.concatenate(changes), region.surface.loadings)
+    length = jnp.sqrt(divide(jnp.sum(density * moves**2), density.sum()))
+    share = 1 / jnp.maximum(length / jnp.minimum(LONGEST_MOVE * region.box.blur, region.scales.radius / 3), 1)
+    return Pose(*(old + share * change for old, change in zip(region.pose, changes, strict=True)))
+
+
+def _marginals(found: Components, common: Float[Array, "quantity quantity"]) -> Marginals:
+    """Of the mean activity, the total and the size. Each component's size is narrow, so its mean is linear."""
+    total, size, _ = jnp.moveaxis(found.readouts[..., :QUANTITIES], -1, 0)
+    none, one, per_size = 0 * size, 1 + 0 * size, divide(jnp.ones(()), size)
+    slopes = jnp.array([[per_size, -total * per_size**2, none], [one, none, none], [none, one, none]])
+    shared = found.shared[..., :QUANTITIES, :QUANTITIES] + common
+    variances = einsum("ointp,ntij,ojntp->ontp", slopes, shared, slopes)
+    variances += norm(einsum("ointp,ntpiz->ontpz", slopes, found.own[..., :QUANTITIES, :])) ** 2
+    return Marginals(
+        found.log_weight, jnp.stack([total * per_size, total, size]), jnp.sqrt(variances.clip(1e-30))
+    )

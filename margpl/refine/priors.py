@@ -1,0 +1,115 @@
+"""All that `refined` assumes before it sees the scan, apart from the boundary's own posterior."""
+
+import dataclasses
+import math
+from typing import NamedTuple
+
+import jax
+
+from margpl.errors import InputError
+from margpl.pytrees import is_concrete, pytree
+
+DEPTHS = (0.0, 0.2, 0.45, 0.8)  # The knots of a region's profile, in radii below its surface.
+HALO_LENGTHS = (0.12, 0.35)  # Of the two exponentials in which uptake may go on outside it, in radii.
+
+
+class Texture(NamedTuple):
+    """A random field in the region: its σ over the activity, and its correlation length over the half-width."""
+
+    probability: float
+    sd: float
+    length: float
+
+
+class Profile(NamedTuple):
+    """The contrast at each of `DEPTHS`, up to a factor, and how far each may differ, over its mean."""
+
+    probability: float
+    contrasts: tuple[float, float, float, float]
+    sd: float
+
+
+class Halo(NamedTuple):
+    """The height of each of the `HALO_LENGTHS` at the surface, over the region's mean contrast."""
+
+    probability: float
+    heights: tuple[float, float]
+    sd: float
+
+
+class Motion(NamedTuple):
+    """The variance, in mm², of the region's position along the patient during the scan."""
+
+    probability: float
+    variance: float
+    sd: float
+
+
+@pytree
+class Priors:
+    """The priors of `refined`. All are traced, so changing a value never compiles again.
+
+    docs/refined.md gives the model, and the source of each value.
+
+    Attributes:
+        psf_sd, additive_sd, mu_sd: The relative errors of the blur's width, of the additive term and of
+            the attenuation map.
+        tail_error: How far the bins outside the body may mislead about the additive term, over its error.
+        textures, profiles, halos, motions: A region has one of each, independently.
+        even: The probability that it has the first texture, profile and halo together, besides.
+        fine_texture: The standard deviation of texture too fine for that field, over the field's.
+        transverse_motion: The variance of motion across the patient, over that along.
+        background_sd: The typical unevenness of the surroundings, coarse and fine, over their level.
+        background_weight: How many observations that is worth. The scan supplies the rest.
+        unoutlined_sd: The uncertainty of a structure that nobody outlined, over its contrast.
+        neighbour_sd: That of another region's activity, as this region's fit sees it.
+        fine_shape: The share of the surface's variance that is, besides, finer than its knots.
+        interpolation: The mean and standard deviation of the share of a projector's `excess_blur` that the
+            scanner does not have.
+        sampling_sd: The error of computing a local average, over the region's activity.
+        misregistered, misregistration_mm: The probability that the stated registration error is wrong, and
+            the shift's standard deviation if so.
+    """
+
+    psf_sd: float = 0.05
+    additive_sd: float = 0.15
+    mu_sd: float = 0.02
+    tail_error: float = 1.0
+    textures: tuple[Texture, ...] = (
+        Texture(0.15, 0.03, 0.5),
+        Texture(0.35, 0.15, 0.35),
+        Texture(0.25, 0.4, 0.25),
+        Texture(0.15, 0.4, 0.8),
+        Texture(0.1, 0.9, 0.8),
+    )
+    profiles: tuple[Profile, ...] = (
+        Profile(0.5, (1.0, 1.0, 1.0, 1.0), 0.02),
+        Profile(0.15, (0.6, 0.8, 1.0, 1.1), 0.1),
+        Profile(0.15, (0.2, 0.55, 1.0, 1.3), 0.25),
+        Profile(0.1, (1.0, 1.0, 0.85, 0.3), 0.25),
+        Profile(0.1, (1.0, 0.9, 0.4, 0.15), 0.3),
+    )
+    halos: tuple[Halo, ...] = (Halo(0.85, (0.0, 0.0), 0.003), Halo(0.15, (0.25, 0.15), 0.15))
+    motions: tuple[Motion, ...] = (Motion(0.75, 0.0, 0.3), Motion(0.15, 6.0, 3.0), Motion(0.1, 18.0, 9.0))
+    even: float = 0.15
+    fine_texture: float = 0.3
+    transverse_motion: float = 0.12
+    background_sd: tuple[float, float] = (0.15, 0.08)
+    background_weight: float = 2.0
+    unoutlined_sd: float = 1.0
+    neighbour_sd: float = 0.3
+    fine_shape: float = 0.1
+    interpolation: tuple[float, float] = (0.75, 0.3)
+    sampling_sd: float = 0.002
+    misregistered: float = 0.01
+    misregistration_mm: float = 6.0
+
+    def checked(self) -> "Priors":
+        for name, value in vars(self).items():
+            if is_concrete(value) and not all(0 <= each < math.inf for each in jax.tree.leaves(value)):
+                raise InputError(f"The prior's {name} must be finite and not negative, not {value}.")
+        return self
+
+    def exact_physics(self) -> "Priors":
+        """For a simulation whose system model has no error."""
+        return dataclasses.replace(self, psf_sd=0.0, additive_sd=0.0, mu_sd=0.0)

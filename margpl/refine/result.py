@@ -1,0 +1,162 @@
+"""From the last round's state to what a user wants: an image, a boundary and intervals."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from margpl.boundary.level_set import Boundary
+from margpl.geometry.neighbours import eroded
+from margpl.intervals import Uncertainty
+from margpl.numerics import add_up, divide, einsum, norm
+from margpl.pytrees import map_alike, stacked
+from margpl.refine import registration, rounds
+from margpl.refine.box import Frame
+from margpl.refine.missed import missed_shift
+from margpl.refine.mixture import limits
+from margpl.refine.plan import Plan
+from margpl.refine.posterior import Posterior
+from margpl.refine.shapes import posterior_boundary
+from margpl.refine.template import Template
+from margpl.solvers.likelihood import Likelihood
+from margpl.solvers.result import Reconstruction
+from margpl.solvers.start import Start
+
+SKIN_VOXELS = 2  # How far the blur carries the object beyond its skin.
+
+
+class Refinement(NamedTuple):
+    """The result of `refine`.
+
+    Attributes:
+        boundary: The regions' posterior, given both the anatomy and the scan.
+        counts: What each region would give at its own activity or, if that is higher, at its background's.
+        beta: The paper's β.
+        additive_factor: What the counts made of the additive term.
+        shift_mm: How far the data moved all the regions together.
+        disagrees: Whether they needed a larger shift than the stated error allows, which was then let free.
+        missed_shifts_mm: Not zero for a region that seems to have missed its activity, which lies this way.
+    """
+
+    reconstruction: Reconstruction
+    boundary: Boundary
+    uncertainty: Uncertainty
+    plain_means: Float[Array, " region"]
+    ml_in_field: Float[Array, " region"]
+    counts: Float[Array, " region"]
+    beta: Float[Array, ""]
+    additive_factor: Float[Array, ""]
+    shift_mm: Float[Array, " dim"]
+    disagrees: Bool[Array, ""]
+    missed_shifts_mm: Float[Array, "region dim"]
+
+
+def refine(
+    likelihood: Likelihood,
+    start: Start,
+    plan: Plan,
+    beta: Float[Array, ""],
+    *,
+    choose_beta: bool,
+    max_iterations: int,
+    progress: Callable[[Reconstruction], object] | None,
+) -> Refinement:
+    """The regions' posterior, and an image around them. With `choose_beta`, `beta` is only a first guess."""
+    context, state = rounds.init(likelihood, start, plan, beta, choose_beta)
+    state = rounds.settle(context, state, max_iterations, progress)
+    return finish(context, state)
+
+
+def finish(context: rounds.Context, state: rounds.State) -> Refinement:
+    plan, start, (fits, posteriors, messages) = context.plan, context.start, state.regions
+    uncertainty = _uncertainty(posteriors, plan.ml_per_size)
+    motion, spread = registration.shared(plan.motion_factors, state.misregistered, messages)
+    spreads = [(fit.pose.scores, found.score_covariance) for fit, found in zip(fits, posteriors, strict=True)]
+    image, smooth = _images(state.result.image, state.penalty.template, state.templates, start)
+    measure = functools.partial(_measure, plan.frame, plan.motion_factors, start, image, smooth)
+    plain_means, voxels, counts, missed = _columns(map_alike(measure, state.templates, posteriors))
+    return Refinement(
+        reconstruction=state.result._replace(image=image),
+        boundary=posterior_boundary(plan.outlines, spreads, motion, spread),
+        uncertainty=uncertainty,
+        plain_means=plain_means,
+        ml_in_field=voxels * plan.ml_per_size,
+        counts=counts,
+        beta=jnp.asarray(state.penalty.beta),
+        additive_factor=context.tails.factor,
+        shift_mm=motion[: image.ndim],
+        disagrees=state.misregistered,
+        missed_shifts_mm=missed,
+    )
+
+
+_columns = jax.jit(stacked)
+
+
+@jax.jit
+def _images(seen: Array, as_seen: Array, templates: list[Template], start: Start) -> tuple[Array, Array]:
+    """The activity, free of any blur that the system model lacks; and the part that no region accounts for."""
+    smooth = seen - as_seen
+    return (smooth + add_up(each.excess for each in templates)).clip(0) * (start.sensitivity > 0), smooth
+
+
+@jax.jit
+def _measure(
+    frame: Frame,
+    motion_factors: Array,
+    start: Start,
+    image: Array,
+    smooth: Array,
+    template: Template,
+    found: Posterior,
+) -> tuple[Array, Array, Array, Array]:
+    """A region's plain mean, its size in the field of view, its counts and its missed shift."""
+    inside, (total, size, background) = template.inside, found.mean
+    slopes = jnp.array([1 / size, -total / size**2, 0])
+    levels = jnp.array(
+        [total / size, jnp.sqrt(einsum("i,ij,j", slopes, found.covariance, slopes)), background]
+    )
+    stated_sd = norm(motion_factors[0, : image.ndim]).max()
+    in_body = eroded(start.in_object, SKIN_VOXELS)
+    return (
+        divide(jnp.sum(inside * image), inside.sum()),
+        jnp.sum(inside * (start.sensitivity > 0)) * frame.spacing.prod(),
+        jnp.sum(inside * start.sensitivity) * jnp.maximum(total / size, background),
+        missed_shift(frame, stated_sd, in_body, smooth + template.excess, inside, levels),
+    )
+
+
+@jax.jit
+def _uncertainty(posteriors: list[Posterior], ml_per_size: Float[Array, ""]) -> Uncertainty:
+    """Errors of the system model are the same for all the regions. All others are each region's own."""
+    found, regions = stacked(posteriors), len(posteriors)
+
+    def reported(quantities: Array) -> Array:
+        total, size, background = quantities
+        return jnp.stack([total / size, background, size * ml_per_size])
+
+    slopes, errors = jax.vmap(jax.jacfwd(reported))(found.mean), found.errors
+
+    def own(covariances: Array) -> Array:
+        return einsum("rai,rij,rbj,rs->arbs", slopes, covariances, slopes, np.eye(regions))
+
+    def squares(errors: Array) -> Array:
+        return einsum("rzi,rzj->rij", errors, errors)
+
+    def common(errors: Array) -> Array:
+        return einsum("rai,ri,sbj,sj->arbs", slopes, errors, slopes, errors)
+
+    physics = [errors.psf, errors.additive, errors.mu]
+    apart = [found.counting, squares(errors.boundary), squares(errors.registration)]
+    rest = found.covariance - sum(apart) - squares(jnp.stack(physics, axis=1))
+    covariances = jnp.stack([*map(own, [*apart, rest]), *map(common, physics)])
+    in_ml = jnp.array([1, ml_per_size, ml_per_size])[:, None, None]
+    return Uncertainty(
+        jax.vmap(reported, out_axes=1)(found.mean).ravel(),
+        covariances.reshape(-1, 3 * regions, 3 * regions),
+        in_ml * jax.vmap(limits, out_axes=1)(found.marginals),
+    )

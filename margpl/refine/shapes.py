@@ -1,0 +1,146 @@
+"""The regions' boundaries in one form, whatever their kind: a few modes of shape, and one rigid motion."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.linalg import block_diag
+from jax.scipy.spatial.transform import Rotation
+from jaxtyping import Array, Float
+
+from margpl.boundary.level_set import Boundary, by_motion
+from margpl.boundary.shape import Shape
+from margpl.numerics import divide, matmul, norm, square_root
+from margpl.pytrees import stacked
+from margpl.refine.box import EDGE_SD, Box, Frame
+
+MODES = 32
+
+
+class Outline(NamedTuple):
+    """One region, whose coefficients change by `modes` @ N(0, I). Only the first mode changes its volume."""
+
+    shape: Shape
+    modes: Float[Array, "knot mode"]
+
+
+class Scales(NamedTuple):
+    """A region's sizes, in mm.
+
+    Attributes:
+        radius: That of a ball with as much surface for its volume.
+        surface_sd: The RMS error of the surface.
+        omitted_sd: The part of it that the modes leave out.
+        growth: How far the first mode moves the surface.
+    """
+
+    radius: Float[Array, ""]
+    surface_sd: Float[Array, ""]
+    omitted_sd: Float[Array, ""]
+    growth: Float[Array, ""]
+
+
+class Pose(NamedTuple):
+    """Each mode's score; and the shift (mm) and the rotation (radians) about the regions' pivot."""
+
+    scores: Float[Array, " mode"]
+    motion: Float[Array, " rigid"]
+
+
+class Surface(NamedTuple):
+    """A posed region on its box's lattice.
+
+    Attributes:
+        distance: Signed, in mm, and positive inside.
+        loadings: Its derivatives by the scores and then by the motion.
+        softness: The σ of the edge, in mm.
+        size: The exact area or volume.
+    """
+
+    distance: Float[Array, "*cells"]
+    loadings: Float[Array, "pose *cells"]
+    softness: Float[Array, "*cells"]
+    size: Float[Array, ""]
+
+
+@jax.jit
+def outline_of(shape: Shape, factor: Float[Array, "knot z"]) -> tuple[Outline, Scales]:
+    """Anatomy is smooth, so where the boundary is vague, its wiggles are taken for error."""
+    root, bending = square_root(matmul(factor, factor.T)), shape.bending()
+    covariance = jnp.linalg.inv(jnp.eye(len(root)) + matmul(root, matmul(bending, root)))
+    pull = matmul(root, matmul(bending, shape.coefficients))
+    shape = shape.reshaped(-matmul(root, matmul(covariance, pull)))
+    root = matmul(root, square_root(covariance))
+
+    growth = matmul(jax.grad(lambda change: shape.reshaped(change).size())(0 * shape.coefficients), root)
+    direction = divide(growth, norm(growth))
+    swelling = matmul(root, direction)
+    others = root - jnp.outer(swelling, direction)
+    variances, axes = jnp.linalg.eigh(matmul(others, others.T))
+    modes = jnp.column_stack([swelling, (axes * jnp.sqrt(jnp.maximum(variances, 0)))[:, ::-1]])
+    modes = jnp.pad(modes, ((0, 0), (0, max(MODES - modes.shape[1], 0))))
+    moves = jnp.mean(matmul(shape.near(shape.outline())[1], modes) ** 2, axis=0)
+    sds = jnp.sqrt(jnp.stack([moves.sum(), moves[MODES:].sum(), moves[0]]))
+    return Outline(shape, modes[:, :MODES]), Scales(shape.thickness, *sds)
+
+
+def _rotation(motion: Float[Array, " rigid"], ndim: int) -> Float[Array, "dim dim"]:
+    turn = jnp.zeros(3).at[3 - len(motion) + ndim :].set(motion[ndim:])
+    return Rotation.from_rotvec(turn).as_matrix()[:ndim, :ndim]
+
+
+def _unmoved(
+    outline: Outline, pose: Pose, pivot: Float[Array, " dim"], points: Float[Array, "*points dim"]
+) -> tuple[Shape, Float[Array, "*points dim"], Float[Array, "dim dim"]]:
+    """The reshaped region where it was drawn, the points moved back to it, and the rotation."""
+    rotation = _rotation(pose.motion, len(pivot))
+    moved_back = pivot + matmul(points - pivot - pose.motion[: len(pivot)], rotation)
+    return outline.shape.reshaped(matmul(outline.modes, pose.scores)), moved_back, rotation
+
+
+@jax.jit
+def box_around(outline: Outline, pose: Pose, pivot: Float[Array, " dim"], blur: Array, frame: Frame) -> Box:
+    shape, _, rotation = _unmoved(outline, pose, pivot, pivot)
+    points = pivot + pose.motion[: len(pivot)] + matmul(shape.outline() - pivot, rotation.T)
+    return Box.around(points, blur, frame)
+
+
+@jax.jit
+def surface_in(outline: Outline, pose: Pose, pivot: Float[Array, " dim"], box: Box, frame: Frame) -> Surface:
+    points = frame.to_world(box.cells)
+    shape, moved_back, rotation = _unmoved(outline, pose, pivot, points)
+    where, by_coefficient = shape.near(moved_back)
+    normal = matmul(where.normal, rotation.T)
+    by_rigid = by_motion(points - pivot - pose.motion[: len(pivot)], normal)
+    loadings = jnp.concatenate([matmul(by_coefficient, outline.modes), by_rigid], axis=-1)
+    softness = EDGE_SD * norm(matmul(normal, frame.axes) * box.cell)
+    return Surface(where.distance, jnp.moveaxis(loadings, -1, 0), softness, shape.size())
+
+
+def fractions_at(
+    outline: Outline,
+    pose: Pose,
+    pivot: Float[Array, " dim"],
+    points: Float[Array, "*points dim"],
+    frame: Frame,
+) -> Float[Array, "*points"]:
+    """The share of the voxels at these points that is inside."""
+    shape, moved_back, rotation = _unmoved(outline, pose, pivot, points)
+    return shape.cover(moved_back, matmul(rotation.T, frame.axes * frame.spacing)).fraction
+
+
+@jax.jit
+def posterior_boundary(
+    outlines: list[Outline],
+    scores: list[tuple[Float[Array, " mode"], Float[Array, "mode mode"]]],
+    motion: Float[Array, " rigid"],
+    motion_factor: Float[Array, "rigid rigid"],
+) -> Boundary:
+    """From the mean and covariance of each region's scores, and the mean and a factor of the motion's."""
+    (shapes, modes), (means, covariances) = zip(*outlines, strict=True), stacked(scores)
+    by_pose = block_diag(*modes, np.eye(len(motion)))
+    moved = Boundary(shapes, by_pose).moved(jnp.append(means, motion))
+    return Boundary(
+        moved.shapes, matmul(by_pose, block_diag(*jax.vmap(square_root)(covariances), motion_factor))
+    )
