@@ -15,7 +15,7 @@ from margpl.io.outputs import versions, write_json
 
 CLAIMS = ("estimators", "posterior", "plugin", "taylor", "averaged", "jensen", "components")
 SPEED = ("projector_speed", "pet_speed", "solver_speed", "command_speed", "weights_speed", "scaling")
-CHECKS = ("study", "harm", "real_mri", "registration", "examples", "dicom_reader")
+CHECKS = ("study", "real_regions", "harm", "real_mri", "registration", "examples", "dicom_reader")
 OTHERS = ("speed", *SPEED, "sweep_speed", "pet_clinical", *CHECKS)
 
 

@@ -1,0 +1,1 @@
+"""A seeded population of simulated patients, on which methods are judged."""
