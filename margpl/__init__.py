@@ -20,6 +20,7 @@ from margpl.io.scan_model import scan_projector
 from margpl.io.transforms import read_transform
 from margpl.io.weights import write_weights
 from margpl.methods.problem import Estimate, Options, Problem
+from margpl.methods.registering import register_to_scan
 from margpl.methods.table import estimate
 from margpl.mri.posterior import fit_boundary
 from margpl.mri.snapping import snap_to_edges
@@ -37,6 +38,8 @@ from margpl.projectors.spect_geometry import SpectGeometry
 from margpl.projectors.spread import spread_over_devices
 from margpl.simulation.experiment import Conditions, Variant, experiment
 from margpl.simulation.phantoms import Lesion, Phantom
+from margpl.simulation.population.errors import InputErrors
+from margpl.simulation.population.study import SimulatedStudy, draw_study
 from margpl.simulation.scene import make_scene
 from margpl.solvers.accelerated import reconstruct
 from margpl.solvers.em import osem
@@ -57,6 +60,7 @@ __all__ = [
     "Grid",
     "Image",
     "InputError",
+    "InputErrors",
     "Interval",
     "Lesion",
     "LocalModel",
@@ -67,6 +71,7 @@ __all__ = [
     "Quadratic",
     "Reconstruction",
     "Scan",
+    "SimulatedStudy",
     "Smooth",
     "SpectGeometry",
     "Spline",
@@ -77,6 +82,7 @@ __all__ = [
     "adjoint_mismatch",
     "attenuation_from_ct",
     "average_weights",
+    "draw_study",
     "estimate",
     "experiment",
     "fit_boundary",
@@ -100,6 +106,7 @@ __all__ = [
     "region_probability",
     "region_sizes",
     "regional_uptake",
+    "register_to_scan",
     "resample",
     "scan_projector",
     "snap_to_edges",

@@ -14,6 +14,7 @@ from margpl.geometry.image import Image
 
 KNOTS = {2: 12, 3: 32}
 MOST_LATTICE_POINTS = 1_500_000
+SIZE_STEP = 32  # Few distinct sizes of lattice mean few compilations.
 NEGLIGIBLE_MEMBERSHIP = 0.02
 
 
@@ -42,7 +43,7 @@ def traced(membership: Image) -> Mask:
         "centre": centre,
         "axes": np.eye(grid.ndim),
         "coefficients": np.zeros(len(nodes)),
-        "distances": distances,
+        "distances": _padded(distances, spacing),
         "corner": lattice.origin - centre,
         "spacing": spacing,
         "nodes": nodes,
@@ -52,6 +53,18 @@ def traced(membership: Image) -> Mask:
         "measures": [size, *_measures(distances, spacing)[1:]],
     }
     return Mask(**{name: jax.device_put(np.asarray(value, float)) for name, value in fields.items()})
+
+
+def _padded(distances: Float[np.ndarray, "*lattice"], spacing: float) -> Float[np.ndarray, "*padded"]:
+    """To one of a few sizes, with the values that `Mask` would take beyond the lattice."""
+    sizes = -(-np.array(distances.shape) // SIZE_STEP) * SIZE_STEP
+    if sizes.max() ** len(sizes) <= MOST_LATTICE_POINTS:
+        sizes[:] = sizes.max()
+    beyond = [
+        (np.arange(new) - old + 1).clip(0) ** 2 for new, old in zip(sizes, distances.shape, strict=True)
+    ]
+    padded = np.pad(distances, [(0, extra) for extra in sizes - distances.shape], mode="edge")
+    return padded - spacing * np.sqrt(sum(np.meshgrid(*beyond, indexing="ij", sparse=True)))
 
 
 def _cropped(membership: Image) -> tuple[Grid, Float[np.ndarray, "*box"]]:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from margpl.boundary.level_set import Boundary
 from margpl.errors import InputError
 from margpl.geometry.image import Image, resample
-from margpl.methods import models
+from margpl.methods import models, partial_volume
 from margpl.methods.problem import Diagnostics, Estimate, Options, Problem, SideInformation
 from margpl.methods.solving import Beta, solve_by_em, solve_penalized, solve_refined
 from margpl.numerics import Scalar
@@ -17,6 +17,11 @@ from margpl.pytrees import is_concrete
 from margpl.uptake import UptakeGauge, require_measurable, uptake_gauge
 
 DEFAULT_OPTIONS = Options()
+CORRECTIONS = {
+    "physicist": partial_volume.solve_wide_volume,
+    "gtm": partial_volume.solve_transfer_matrix,
+    "rbv": partial_volume.solve_voxelwise,
+}
 
 
 class Prepared(NamedTuple):
@@ -35,13 +40,14 @@ class Method:
 
     @property
     def has_beta(self) -> bool:
-        return self.solver is not solve_by_em
+        return self.solver not in (solve_by_em, *CORRECTIONS.values())
 
     def prepare(
         self, problem: Problem, side: SideInformation, options: Options
     ) -> tuple[Prepared, Diagnostics]:
         grid, gauge = problem.projector.grid, None
-        if side.boundary is not None and self.solver is solve_refined:  # It measures by its own model.
+        measures_itself = self.solver in (solve_refined, *CORRECTIONS.values())
+        if side.boundary is not None and measures_itself:
             require_measurable(side.boundary, grid)
         elif side.boundary is not None:
             gauge = uptake_gauge(side.boundary, grid)
@@ -71,6 +77,7 @@ METHODS = {
     "rdp": Method(models.rdp),
     "pls": Method(models.pls, needs="anatomy"),
     "kernel": Method(models.kernel, solve_by_em, needs="anatomy"),
+    **{name: Method(partial_volume.drawn, solver, needs="boundary") for name, solver in CORRECTIONS.items()},
 }
 
 

@@ -22,6 +22,9 @@ METHOD_COLOURS = {
     "rdp": "#44AA99",
     "pls": "#117733",
     "kernel": "#661100",
+    "physicist": "#6699CC",
+    "gtm": "#DDCC77",
+    "rbv": "#CC6677",
 }
 OUTLINE_COLOUR = "#00E5FF"
 

@@ -15,7 +15,8 @@ from margpl.boundary.shape import occupancy
 from margpl.boundary.spline import DEFAULT_KNOTS, Spline
 from margpl.geometry.image import Image, resample
 from margpl.methods.problem import Estimate, Options, Problem, SideInformation
-from margpl.methods.table import Method, Prepared, method_named
+from margpl.methods.registering import slid_onto_scan
+from margpl.methods.table import CORRECTIONS, Method, Prepared, method_named
 from margpl.mri.posterior import fit_boundary
 from margpl.numerics import Scalar
 from margpl.penalties.schemes import Scheme
@@ -47,13 +48,17 @@ class Conditions(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Variant:
-    """A method with its settings. "ideal" is `plugin` at the true boundary. `iterations` is for EM."""
+    """A method with its settings. "ideal" is `plugin` at the true boundary. `iterations` is for EM.
+
+    If it is `registered`, its boundary and anatomy are first shifted onto the scan, as by `register_to_scan`.
+    """
 
     method: str
     scheme: Scheme | None = None
     knots: int | None = None
     estimator: str = "spline"
     iterations: int | None = None
+    registered: bool = False
 
 
 class Truth(NamedTuple):
@@ -167,7 +172,12 @@ def _experiment(
     counts = noisy_counts(scan_key, conditions.counts * scene.projections)
     problem = Problem.of(counts, scene.projector, conditions.counts * scene.additive)
     truth = Truth.of(scene, conditions.counts)
-    boundary_for = functools.cache(functools.partial(simulate_boundary, boundary_key, scene, conditions))
+
+    @functools.cache
+    def boundary_for(knots: int | None, estimator: str, registered: bool) -> Boundary:
+        if registered:
+            return slid_onto_scan(problem, boundary_for(knots, estimator, False))[0]
+        return simulate_boundary(boundary_key, scene, conditions, knots, estimator)
 
     # Methods that differ only in their weights go through one copy of the solver, which compiles once.
     groups: dict[Any, list[tuple[int, Method, Prepared]]] = defaultdict(list)
@@ -175,7 +185,12 @@ def _experiment(
     for index, variant in enumerate(variants):
         ideal = variant.method == "ideal"
         method = method_named("plugin" if ideal else variant.method)
-        boundary = Boundary.exact(scene.outline) if ideal else boundary_for(variant.knots, variant.estimator)
+        registered = variant.registered and variant.method not in CORRECTIONS  # They register by themselves.
+        boundary = (
+            Boundary.exact(scene.outline)
+            if ideal
+            else boundary_for(variant.knots, variant.estimator, registered)
+        )
         anatomy = (
             simulate_anatomy(boundary_key, scene, conditions, boundary) if method.needs == "anatomy" else None
         )

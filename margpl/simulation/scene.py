@@ -36,7 +36,7 @@ class Scene:
     Attributes:
         projector: The model that reconstructions use.
         projections: The expected data, from a finer grid than the model's.
-        additive: The part of them that is randoms and scatter, the same in every bin.
+        additive: The part of them that is randoms and scatter, as the reconstructions are told it.
         activity: The true image, on the model's grid.
         region: The share of each of its voxels that is in the true region.
         true_mean: The true mean activity in the true region.
@@ -47,7 +47,7 @@ class Scene:
 
     projector: Projector
     projections: Float[Array, "view *bins"]
-    additive: Float[Array, ""]
+    additive: Float[Array, "*view_and_bins"]
     activity: Float[Array, "*grid"]
     region: Float[Array, "*grid"]
     true_mean: Float[Array, ""]
@@ -108,11 +108,11 @@ def make_scene(
         activity=jnp.asarray(coarsen(activity, FINENESS, ndim)),
         region=jnp.asarray(coarsen(region, FINENESS, ndim)),
         true_mean=jnp.asarray(phantom.mean_in_region() / total, float),
-        outline=_outline(Image(region, fine.grid)),
+        outline=outline_of(Image(region, fine.grid)),
         anatomy=Image(
             ndimage.gaussian_filter(anatomy / _edge_contrast(anatomy, region), MRI_BLUR_VOXELS), fine.grid
         ),
-        anatomy_window=_around(Image(region, fine.grid)),
+        anatomy_window=window_of(Image(region, fine.grid)),
     )
 
 
@@ -131,7 +131,7 @@ def _model(
     raise InputError("The blur must be a `Collimator` for SPECT, and a σ in mm for PET.")
 
 
-def _outline(region: Image) -> Spline:
+def outline_of(region: Image) -> Spline:
     """The radius along each ray from the centroid is the integral of the region's share along it."""
     grid, values = region.grid, np.asarray(region.values, float)
     centre, directions = grid.to_world(ndimage.center_of_mass(values)), dense_directions(grid.ndim)
@@ -155,7 +155,7 @@ def _edge_contrast(anatomy: np.ndarray, region: np.ndarray) -> float:
     return contrast
 
 
-def _around(region: Image) -> Window:
+def window_of(region: Image) -> Window:
     indices = np.argwhere(np.asarray(region.values) > 0.5)
     start = np.maximum(indices.min(axis=0) - 9, 0)
     shape = np.minimum(indices.max(axis=0) + 10, region.grid.shape) - start

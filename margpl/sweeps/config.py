@@ -25,6 +25,7 @@ from margpl.projectors.collimator import Collimator
 from margpl.projectors.pet_geometry import PetGeometry
 from margpl.projectors.spect_geometry import SpectGeometry
 from margpl.simulation.phantoms import PHANTOMS, WATER_PER_CM, Phantom
+from margpl.simulation.population.study import KINDS
 from margpl.simulation.scene import FINENESS, LOW_ENERGY_COLLIMATOR, PET_BLUR_MM
 
 T = TypeVar("T")
@@ -128,8 +129,10 @@ class ScannerSettings(_Table, frozen=True):
 
 
 class PhantomSettings(_Table, frozen=True):
-    """A built-in phantom, with any changes to its `Lesion`; or the files of a `Phantom`."""
+    """A built-in phantom, with any changes to its `Lesion`; a `kind` of patient; or a `Phantom`'s files."""
 
+    kind: Annotated[str, _one_of(*KINDS)] | None = None
+    volume_ml: Positive | None = None
     name: Annotated[str, _one_of(*PHANTOMS)] | None = None
     contrast: Positive | None = None
     size: Annotated[float, Field(gt=0, le=0.25)] | None = None
@@ -151,6 +154,11 @@ class PhantomSettings(_Table, frozen=True):
             raise ValueError("give files, or the settings of a built-in phantom, but not both")
         if self.files and not {"activity", "mu", "region"} <= self.files.keys():
             raise ValueError("a phantom from files needs activity, mu and region")
+        given = self.model_dump(exclude_none=True).keys()
+        if self.kind and (misplaced := given - {"kind", "volume_ml", "contrast", "seed"}):
+            raise ValueError(f"'{min(misplaced)}' does not apply to a kind of patient")
+        if self.volume_ml and not self.kind:
+            raise ValueError("'volume_ml' needs a kind of patient. A built-in phantom has a 'size'")
         return self
 
     def load(self, scanner: ScannerSettings) -> tuple[Phantom, SpectGeometry | PetGeometry]:
@@ -169,7 +177,8 @@ class PhantomSettings(_Table, frozen=True):
 class Sweep(_Table, frozen=True):
     """Every combination of the listed values is run `realisations` times. See `Conditions` for the units.
 
-    With `beta = "auto"`, each method chooses its own β from the data of each run.
+    With `beta = "auto"`, each method chooses its own β from the data of each run. With
+    `registered = true`, each run's boundary and anatomy are first shifted onto its scan.
 
     >>> Sweep(beta=[0.01, 0.1], boundary_sd=1).cells()
     [{'counts': 100000.0, 'boundary_sd': 1.0}]
@@ -192,6 +201,7 @@ class Sweep(_Table, frozen=True):
     weights: Axis[Annotated[str, _one_of(*SCHEMES)]] | None = None
     estimator: Annotated[str, _one_of(*ESTIMATORS)] = "spline"
     em_iterations: Annotated[int, Field(ge=1)] | None = None
+    registered: bool | None = None
     realisations: Annotated[int, Field(ge=1)] = 32
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
     phantom: Annotated[
@@ -203,6 +213,15 @@ class Sweep(_Table, frozen=True):
     def _refined_needs_smoothness(self) -> Self:
         for beta in self.beta or () if "refined" in self.methods else ():
             require_refinable(beta)
+        return self
+
+    @pydantic.model_validator(mode="after")
+    def _patients_have_their_own_scanners(self) -> Self:
+        others = self.scanner.model_dump(exclude={"modality"}, exclude_defaults=True)
+        if self.phantom.kind and others:
+            raise ValueError(
+                f"a kind of patient has its own scanner, so 'scanner.{min(others)}' cannot be set"
+            )
         return self
 
     def cells(self) -> list[dict[str, float]]:

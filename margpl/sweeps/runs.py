@@ -11,6 +11,7 @@ import numpy as np
 from margpl.penalties.schemes import SCHEMES
 from margpl.simulation.experiment import Conditions, Metrics, Variant, experiment
 from margpl.simulation.phantoms import Phantom
+from margpl.simulation.population.scene import patient_scene
 from margpl.simulation.scene import Scene, make_scene
 from margpl.sweeps.checkpoint import Batch, Checkpoint, identity
 from margpl.sweeps.config import Sweep
@@ -47,14 +48,17 @@ def run_sweep(
         The runs; but None on every process except the first, where there are several.
     """
     is_users = phantom is not None or bool(config.phantom.files)
-    if phantom is None:
-        phantom, geometry = config.phantom.load(config.scanner)
-    else:
-        geometry = config.scanner.geometry(phantom.activity.grid)
-    scene = make_scene(phantom, geometry, config.scanner.blur, additive_share=config.scanner.additive_share)
+    scene, phantom = _scene(config, phantom)
     settings, cells = config.settings(scene.outline.ndim), config.cells()
     variants = [
-        Variant(s["method"], SCHEMES.get(s["weights"]), s["knots"], config.estimator, config.em_iterations)
+        Variant(
+            s["method"],
+            SCHEMES.get(s["weights"]),
+            s["knots"],
+            config.estimator,
+            config.em_iterations,
+            bool(config.registered),
+        )
         for s in settings
     ]
     total = len(cells) * config.realisations
@@ -91,6 +95,19 @@ def run_sweep(
         values = np.concatenate([batch[key] for batch in finished])[:total]
         metrics[int(variant)][name] = values.reshape(len(cells), config.realisations, -1)
     return Runs(config, settings, metrics)
+
+
+def _scene(config: Sweep, phantom: Phantom | None) -> tuple[Scene, Phantom | None]:
+    chosen, scanner = config.phantom, config.scanner
+    if phantom is None and chosen.kind:
+        return patient_scene(
+            chosen.kind, chosen.seed or 0, scanner.modality, chosen.volume_ml, chosen.contrast
+        ), None
+    if phantom is None:
+        phantom, geometry = chosen.load(scanner)
+    else:
+        geometry = scanner.geometry(phantom.activity.grid)
+    return make_scene(phantom, geometry, scanner.blur, additive_share=scanner.additive_share), phantom
 
 
 def _batch_runner(

@@ -1,4 +1,4 @@
-"""Ranges taken from real regions. `python -m experiments real_regions` writes them to results/real_regions.csv.
+"""Ranges taken from results/real_regions.csv, which `python -m experiments real_regions` writes.
 
 The sarcomas are 22 of Vallières et al. (2015), as the IBSI publishes them (CC BY 3.0): FDG PET with contours
 drawn on MRI. Their ranges run from the lower tenth to the upper. The abdominal tumours and the kidneys are

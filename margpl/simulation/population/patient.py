@@ -1,4 +1,4 @@
-"""A body with a region in it: the tracer at rest and as the scanner sees it, and the truth about the region."""
+"""A body with a region in it: the tracer at rest, and as the scanner sees it."""
 
 from typing import NamedTuple
 

@@ -1,6 +1,5 @@
 """What a kind of region is, and how one is given its shape and its place in a body."""
 
-import dataclasses
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -92,8 +91,7 @@ class Pattern(NamedTuple):
     displacements: Float[np.ndarray, "phase 3"] | None = None
 
 
-@dataclasses.dataclass(frozen=True)
-class Kind:
+class Kind(NamedTuple):
     """A kind of region. Its contrast is its mean uptake over that of the background around it."""
 
     pattern: Callable[[np.random.Generator, Site], Pattern]
