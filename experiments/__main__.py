@@ -44,7 +44,16 @@ def main(
         Path | None, typer.Option(help="That of one with STIR and libparallelproj.")
     ] = None,
     data: Annotated[
-        Path | None, typer.Option(help="A folder with ibsi-sarcoma and cit168-t1-striatum.")
+        Path | None,
+        typer.Option(
+            help="A folder with ibsi-sarcoma, ibsi-sarcoma-more, lu177-abdomen and cit168-t1-striatum."
+        ),
+    ] = None,
+    part: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="For study: run only refined, rivals or penalized, or none; and report all that is done."
+        ),
     ] = None,
 ) -> None:
     """Regenerate figures and tables, each with a record of its seed, versions and hardware."""
@@ -56,7 +65,7 @@ def main(
     for target in [each for name in targets or CLAIMS for each in (SPEED if name == "speed" else [name])]:
         began = time.perf_counter()
         importlib.import_module(f"experiments.{target}").main(
-            Run(out, quick, seed, peer_python, stir_python, data)
+            Run(out, quick, seed, peer_python, stir_python, data, part or ())
         )
         seconds = round(time.perf_counter() - began)
         record = {

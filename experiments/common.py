@@ -31,10 +31,11 @@ class Run:
     peer_python: Path | None = None
     stir_python: Path | None = None
     data: Path | None = None
+    parts: Sequence[str] = ()
 
     def public_data(self) -> Path:
         if self.data is None:
-            sys.exit("Give --data: the folder that holds ibsi-sarcoma and cit168-t1-striatum.")
+            sys.exit("Give --data: the folder that holds the public data, such as ibsi-sarcoma.")
         return self.data.resolve()
 
     def size(self, full: T, quick: T) -> T:

@@ -7,7 +7,6 @@ import numpy as np
 from scipy import ndimage
 
 import margpl as mp
-from experiments.cases import GEOMETRY
 from experiments.common import Run, with_error
 from margpl.plots.images import show_slice
 from margpl.plots.style import new_figure
@@ -18,6 +17,7 @@ BETAS = np.geomspace(0.001, 1, 7)
 COUNTS = (5e5, 5e6)
 HIDDEN_CENTRE, HIDDEN_RADIUS = np.array([32.0, 14.0, 0.0]), 10.0
 LESION = mp.Lesion(size=0.14, unevenness=0.1)
+GEOMETRY = mp.SpectGeometry.circular(views=48, bins=32, rows=32, bin_size=4.4, radius=150.0)
 
 
 def image_and_step(estimate: mp.Estimate, truth: Truth) -> Metrics:
