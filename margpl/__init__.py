@@ -20,6 +20,7 @@ from margpl.io.scan_model import scan_projector
 from margpl.io.transforms import read_transform
 from margpl.io.weights import write_weights
 from margpl.methods.problem import Estimate, Options, Problem
+from margpl.methods.registering import register_to_scan
 from margpl.methods.table import estimate
 from margpl.mri.posterior import fit_boundary
 from margpl.mri.snapping import snap_to_edges
@@ -38,6 +39,8 @@ from margpl.projectors.spread import spread_over_devices
 from margpl.refine.priors import Priors
 from margpl.simulation.experiment import Conditions, Variant, experiment
 from margpl.simulation.phantoms import Lesion, Phantom
+from margpl.simulation.population.errors import InputErrors
+from margpl.simulation.population.study import SimulatedStudy, draw_study
 from margpl.simulation.scene import make_scene
 from margpl.solvers.accelerated import reconstruct
 from margpl.solvers.em import osem
@@ -58,6 +61,7 @@ __all__ = [
     "Grid",
     "Image",
     "InputError",
+    "InputErrors",
     "Interval",
     "Lesion",
     "LocalModel",
@@ -69,6 +73,7 @@ __all__ = [
     "Quadratic",
     "Reconstruction",
     "Scan",
+    "SimulatedStudy",
     "Smooth",
     "SpectGeometry",
     "Spline",
@@ -79,6 +84,7 @@ __all__ = [
     "adjoint_mismatch",
     "attenuation_from_ct",
     "average_weights",
+    "draw_study",
     "estimate",
     "experiment",
     "fit_boundary",
@@ -102,6 +108,7 @@ __all__ = [
     "region_probability",
     "region_sizes",
     "regional_uptake",
+    "register_to_scan",
     "resample",
     "scan_projector",
     "snap_to_edges",
