@@ -50,15 +50,17 @@ def mask_boundary(masks: Image | Sequence[Image], sd: float | None = None) -> Bo
         sds = np.hypot(stated, _softness(image, shape) @ bumps[region] / bumps[region].sum(axis=0))
         factors[region, :, region] = sds[:, None] * _unit_factor(bumps[region])
     rows = factors.reshape(len(shapes), knots, -1)
-    for first, second in itertools.combinations(range(len(shapes)), 2):
-        where, of_first = jax.device_get(_near(shapes[first], surfaces[second]))
-        shared = np.abs(where.distance) < images[second].grid.voxel_size / 2
+    changes = np.zeros_like(rows)
+    for own, other in itertools.permutations(range(len(shapes)), 2):
+        where, of_other = jax.device_get(_near(shapes[other], surfaces[own]))
+        shared = np.abs(where.distance) < max(images[r].grid.voxel_size for r in (own, other)) / 2
         if shared.any():
-            # Where the earlier region advances, the later one gives way.
-            change = shared[:, None] * (-of_first @ rows[first] - bumps[second] @ rows[second])
-            gram = bumps[second].T @ bumps[second]
-            rows[second] += np.linalg.solve(gram + 0.01 * np.diag(np.diag(gram)), bumps[second].T @ change)
-    factor = np.pad(np.concatenate(rows), ((0, RIGID_PARAMETERS[images[0].grid.ndim]), (0, 0)))
+            # A shared surface has one error, to which both add alike: where one advances, the other gives way.
+            alone = bumps[own] @ rows[own]
+            change = shared[:, None] * ((alone - of_other @ rows[other]) / math.sqrt(2) - alone)
+            gram = bumps[own].T @ bumps[own]
+            changes[own] += np.linalg.solve(gram + 0.01 * np.diag(np.diag(gram)), bumps[own].T @ change)
+    factor = np.pad(np.concatenate(rows + changes), ((0, RIGID_PARAMETERS[images[0].grid.ndim]), (0, 0)))
     return Boundary(tuple(shapes), jax.device_put(factor))
 
 

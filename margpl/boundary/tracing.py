@@ -16,6 +16,7 @@ KNOTS = {2: 12, 3: 32}
 MOST_LATTICE_POINTS = 1_500_000
 SIZE_STEP = 32  # Few distinct sizes of lattice mean few compilations.
 NEGLIGIBLE_MEMBERSHIP = 0.02
+PART_VOXELS = 2.0  # The σ over which the size is kept: enough to average over the steps between voxels.
 
 
 def traced(membership: Image) -> Mask:
@@ -30,9 +31,11 @@ def traced(membership: Image) -> Mask:
     sampled = ndimage.map_coordinates(smooth, np.moveaxis(grid.to_indices(points), -1, 0), order=1)
     # Interpolation would wear away a part that is one voxel thin, so the level may be lower.
     count = int(np.clip(size / spacing**grid.ndim, 1, np.count_nonzero(sampled)))
-    sampled = ndimage.gaussian_filter(sampled, 0.6)
-    level = min(0.5, np.partition(sampled.ravel(), -count)[-count]) - 1e-4
-    distances = spacing * _signed_distances(sampled - level)
+    heights = ndimage.gaussian_filter(sampled, 0.6)
+    level = min(0.5, np.partition(heights.ravel(), -count)[-count]) - 1e-4
+    distances = spacing * _keeping_thin_parts(
+        _signed_distances(heights - level), sampled, grid.voxel_size / spacing
+    )
 
     for _ in range(4):
         found, area, _ = _measures(distances, spacing)
@@ -103,6 +106,25 @@ def _signed_distances(heights: Float[np.ndarray, "*lattice"]) -> Float[np.ndarra
     beyond = np.maximum(np.sqrt(np.maximum(np.sum(offsets**2, axis=0) - across**2, 0)) - 1, 0)
     distances = np.hypot(across + np.clip(heights[*nearest] / steepness, -1, 1), beyond)
     return ndimage.gaussian_filter(np.where(inside, distances, -distances), 0.5)
+
+
+def _keeping_thin_parts(
+    distances: Float[np.ndarray, "*lattice"], membership: Float[np.ndarray, "*lattice"], voxel: float
+) -> Float[np.ndarray, "*lattice"]:
+    """Smoothing wears away ridges and fills folds. This moves the surface until each part has its own size.
+
+    The distances, and the width of the membership's `voxel`, are in steps.
+    """
+    softness, reach = max(0.5 * voxel, 0.4), PART_VOXELS * max(voxel, 1)
+    for _ in range(3):
+        scores = (distances / softness).astype(np.float32)
+        missing, density = (
+            membership - ndtr(scores),
+            np.exp(-(scores**2) / 2) / (np.sqrt(2 * np.pi) * softness),
+        )
+        missing, density = (ndimage.gaussian_filter(each, reach, truncate=3) for each in (missing, density))
+        distances = distances + np.clip(missing / (density + 0.02 / reach), -1, 1)
+    return distances
 
 
 def _measures(distances: Float[np.ndarray, "*lattice"], spacing: float) -> tuple[float, float, float]:

@@ -106,6 +106,13 @@ class Box(NamedTuple):
     def _spread(self, step: Float[Array, " dim"], count: int) -> Float[Array, "dim position"]:
         return self.centre[:, None] + step[:, None] * (np.arange(count) - (count - 1) / 2)
 
+    def probe_sd_on_cells(
+        self, frame: Frame, extra_blur: Float[Array, " dim"] | float = 0
+    ) -> Float[Array, " dim"]:
+        """The probes see an image of voxels, with hard edges. This σ makes them see the same on the lattice."""
+        variance = self.probe_sd**2 + frame.spacing**2 / 12 - (EDGE_SD * self.cell) ** 2 + extra_blur
+        return jnp.sqrt(jnp.maximum(variance, self.probe_sd**2 / 3))
+
     def smoothed(self, images: Float[Array, "*batch_and_cells"], sd: Float[Array, "#dim"]) -> Array:
         return separable(images, averaging(self.cells, self.cells, jnp.broadcast_to(sd, self.ndim)))
 

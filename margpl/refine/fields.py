@@ -10,10 +10,8 @@ from jaxtyping import Array, Float
 from margpl.numerics import Scalar, matmul
 from margpl.refine.box import (
     CELLS,
-    EDGE_SD,
     PROBES,
     Box,
-    Frame,
     Matrices,
     gaussians,
     probe_indices,
@@ -60,11 +58,6 @@ class Probes(NamedTuple):
     box: Box
     observation: Observation
     sd: Float[Array, " dim"]
-
-    @staticmethod
-    def of(box: Box, observation: Observation, frame: Frame, extra_blur: Float[Array, " dim"]) -> "Probes":
-        variance = box.probe_sd**2 + frame.spacing**2 / 12 - (EDGE_SD * box.cell) ** 2 + extra_blur
-        return Probes(box, observation, jnp.sqrt(jnp.maximum(variance, box.probe_sd**2 / 3)))
 
     @property
     def _kernels(self) -> Matrices:

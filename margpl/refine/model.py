@@ -4,6 +4,7 @@
 in depth plus a smooth random field. It is linear in all but the boundary and the blur.
 """
 
+import itertools
 from typing import Any, NamedTuple
 
 import jax
@@ -11,20 +12,24 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from margpl.numerics import divide, matmul, normal_cdf
+from margpl.numerics import Scalar, divide, matmul
 from margpl.refine.box import Box, Frame, Matrices
 from margpl.refine.fields import Probes, field_from, matern_terms, term_sums
 from margpl.refine.priors import DEPTHS, HALO_LENGTHS, Priors
 from margpl.refine.shapes import MODES, Pose, Scales, Surface
 from margpl.refine.surroundings import Surroundings
 
+# In radii. From the first size of cell to the second, a lattice ceases to hold a profile or a halo.
+COARSEST_CELLS = (0.3, 0.6)
+MEAN_DEPTH_RATE = 0.87  # With it, softplus is near the mean of the positive part of N(z, 1).
+
 
 class Quantities(NamedTuple):
     """The region's total activity and its size, in mm² or mm³, and the mean activity around it."""
 
-    total: Array
-    size: Array
-    background: Array
+    total: Scalar
+    size: Scalar
+    background: Scalar
 
 
 class Parameters(NamedTuple):
@@ -96,19 +101,23 @@ class Region(NamedTuple):
     def box(self) -> Box:
         return self.probes.box
 
-    def inside(self, distance: Float[Array, "*cells"]) -> Float[Array, "*cells"]:
-        return occupancy(distance, self.surface)
+    def aliased(self) -> Float[Array, " probe"]:
+        """What the lattice misses of the averages of the region's activity."""
+        step = self.activities(self.activity, self.surface.distance)[0] - self.surroundings.smooth
+        density = self.surface.density()
+        return self.probes.observation.aliasing * divide(*self.probes(jnp.stack([density * step, density])))
 
     def bases(
         self, distance: Float[Array, "*cells"]
     ) -> tuple[Float[Array, "depth *cells"], Float[Array, "length *cells"]]:
-        """Those of the profile and of the halo."""
-        depth = distance / self.scales.radius
-        beyond = [jnp.clip((depth - a) / (b - a), 0, 1) for a, b in zip(DEPTHS, DEPTHS[1:], strict=False)]
+        """Those of the profile and of the halo, each at the mean depth of its own part of a cell."""
+        scale, radius = self.surface.softness / MEAN_DEPTH_RATE, self.scales.radius
+        depth, height = (scale * jax.nn.softplus(side * distance / scale) / radius for side in (1, -1))
+        resolved = jnp.interp(self.box.cell.mean() / radius, jnp.array(COARSEST_CELLS), jnp.array([1.0, 0]))
+        beyond = [resolved * jnp.clip((depth - a) / (b - a), 0, 1) for a, b in itertools.pairwise(DEPTHS)]
         hats = [a - b for a, b in zip([1.0, *beyond], [*beyond, 0.0], strict=True)]
-        return jnp.stack(hats), jnp.stack(
-            [jnp.exp(jnp.minimum(depth, 0) / length) for length in HALO_LENGTHS]
-        )
+        halos = [resolved * jnp.exp(-jnp.minimum(height / length, 30)) for length in HALO_LENGTHS]
+        return jnp.stack(hats), jnp.stack(halos)
 
     def activities(self, activity: Activity, distance: Float[Array, "*cells"]) -> tuple[Array, Array]:
         """c and the halo, each on all the lattice."""
@@ -128,31 +137,11 @@ class Levels(NamedTuple):
     @staticmethod
     def of(region: Region) -> "Levels":
         distance, background = region.surface.distance, region.surroundings.level
-        mean = jnp.average(region.activities(region.activity, distance)[0], weights=region.inside(distance))
+        mean = jnp.average(
+            region.activities(region.activity, distance)[0], weights=region.surface.inside(distance)
+        )
         least = 1e-3 * jnp.abs(region.probes.observation.activity).max()
         return Levels(mean, background, jnp.array([mean, jnp.abs(mean - background), least]).max())
-
-
-def occupancy(distance: Float[Array, "*cells"], surface: Surface) -> Float[Array, "*cells"]:
-    return normal_cdf(distance / surface.softness)
-
-
-def surface_density(distance: Float[Array, "*cells"], surface: Surface) -> Float[Array, "*cells"]:
-    """The derivative of `occupancy`, per mm."""
-    return jnp.exp(-jnp.minimum((distance / surface.softness) ** 2, 60) / 2) / (
-        np.sqrt(2 * np.pi) * surface.softness
-    )
-
-
-def true_to_size(surface: Surface, box: Box) -> Surface:
-    """Softening a curved edge moves it. This moves it back, until the lattice holds the exact size."""
-    distance = surface.distance
-    for _ in range(2):
-        missing = surface.size / box.cell_size - occupancy(distance, surface).sum()
-        distance += jnp.clip(
-            divide(missing, surface_density(distance, surface).sum()), -box.cell.min(), box.cell.min()
-        )
-    return surface._replace(distance=distance)
 
 
 def texture_terms(box: Box) -> Matrices:
@@ -188,7 +177,7 @@ def linearize(region: Region, swelling: Float[Array, ""], priors: Priors) -> Lin
     probes, surface, around, cell = region.probes, region.surface, region.surroundings, region.box.cell_size
     observation, activity, axes = probes.observation, region.activity, tuple(range(-region.box.ndim, 0))
     distance = surface.distance + swelling * surface.loadings[0]
-    posed, inside = region.inside(surface.distance), region.inside(distance)
+    posed, inside = surface.inside(), surface.inside(distance)
     dilution = jnp.clip(divide(posed.sum(), inside.sum()), 0.1, 10)
 
     def outputs(
@@ -199,7 +188,7 @@ def linearize(region: Region, swelling: Float[Array, ""], priors: Priors) -> Lin
 
     def images(distance: Array) -> tuple[Array, Array, Array]:
         """The region's excess over its surroundings, its own activity, and its share of each cell."""
-        (interior, halo), share = region.activities(activity, distance), region.inside(distance)
+        (interior, halo), share = region.activities(activity, distance), surface.inside(distance)
         contrast = dilution * (
             interior - around.activity
         )  # The scan fixes the total far better than the size.
@@ -221,8 +210,8 @@ def linearize(region: Region, swelling: Float[Array, ""], priors: Priors) -> Lin
         )
 
     # The other regions' templates leave a gap where this one was drawn, and fill what it gives up.
-    drawn = region.inside(surface.distance - jnp.tensordot(region.pose.scores, surface.loadings[:MODES], 1))
-    contact = around.neighbours * surface_density(distance, surface)
+    drawn = surface.inside(surface.distance - jnp.tensordot(region.pose.scores, surface.loadings[:MODES], 1))
+    contact = around.neighbours * surface.density(distance)
     in_region, filled, displaced, gap = probes(
         jnp.stack([posed, around.neighbours * (drawn - posed), around.activity * (posed - inside), contact])
     )

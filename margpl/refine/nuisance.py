@@ -6,15 +6,27 @@ import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
-from margpl.numerics import matmul
+from margpl.numerics import add_up, einsum, matmul
 from margpl.refine.fields import matern_terms, term_sums
-from margpl.refine.model import Region, surface_density
+from margpl.refine.model import Quantities, Region
 from margpl.refine.priors import Priors
 from margpl.refine.shapes import MODES
 from margpl.refine.surroundings import correlated_size, fine_length, half_width
 
 FAINTEST = 0.002  # Surroundings count as at least this share of the region's activity.
 MOST_FINE_SHAPE = 0.1  # In radii. However vague a boundary is, anatomy is no rougher than this.
+BORDER_GAIN = 2.0  # Makes the error at the border of the field of view as large as the activity there.
+ROUNDING = 1e-5  # Of a variance: enough for a Cholesky factor in single precision.
+
+
+class White(NamedTuple):
+    """White noise of some density, and its weights in the image and in each of the `Quantities`."""
+
+    density: Float[Array, "#*cells"]
+    image: Float[Array, "*cells"]
+    total: Float[Array, "*cells"] | float = 0.0
+    size: Float[Array, "*cells"] | float = 0.0
+    background: Float[Array, "*cells"] | float = 0.0
 
 
 class Covariance(NamedTuple):
@@ -58,56 +70,63 @@ def nuisance_of(
     background_sd: Float[Array, "2"],
     priors: Priors,
 ) -> Nuisance:
-    box, probes, around, scales = region.box, region.probes, region.surroundings, region.scales
-    distance, cell = region.surface.distance, box.cell_size
-    inside, none = region.inside(distance), jnp.zeros_like(distance)
-    outside, shell = 1 - inside, around.shell / cell
-    terms = matern_terms((box.cells - box.centre[:, None]) / half_width(box)[:, None])
+    box, around, surface, observation = (
+        region.box,
+        region.surroundings,
+        region.surface,
+        region.probes.observation,
+    )
+    inside, interior = surface.inside(), region.activities(region.activity, surface.distance)[0]
+    patch = correlated_size(fine_length(half_width(box)))
 
-    def coarse(sd: Array) -> Covariance:
-        averages = probes.of_terms(sd * outside, terms)
-        quantities = jnp.outer(term_sums(sd * around.shell, terms), jnp.array([0, 0, 1.0]))
-        return Covariance(
-            matmul(averages.T, averages), matmul(averages.T, quantities), matmul(quantities.T, quantities)
-        )
-
-    def white(*sources: tuple[Array, Array, list[Array]]) -> Covariance:
-        """Each has a density, and weights in the image and in the quantities' integrals."""
-        cross = sum(density * image * jnp.stack(weights) for density, image, weights in sources)
-        flat = [(jnp.sqrt(density) * jnp.stack(weights)).reshape(3, -1) for density, _, weights in sources]
-        among = probes.of_white_noise(sum(density * image**2 for density, image, _ in sources))
-        return Covariance(among, probes(cross).T, cell * sum(matmul(each, each.T) for each in flat))
-
-    def around_region(sd: Array) -> tuple[Array, Array, list[Array]]:
-        return sd**2 * correlated_size(fine_length(half_width(box))), outside, [none, none, shell]
+    def outside(sd: Array) -> White:
+        return White(sd**2 * patch, 1 - inside, background=around.shell / box.cell_size)
 
     level = jnp.maximum(around.activity, around.level).clip(0) + FAINTEST * amplitude
-    backgrounds = coarse(background_sd[0] * level), white(around_region(background_sd[1] * level))
+    backgrounds = _coarse(region, background_sd[0] * level), _white(region, outside(background_sd[1] * level))
     texture = (priors.fine_texture * texture_sd * amplitude) ** 2 * correlated_size(fine_length(box.extent))
-    # Ripples in the surface, each a quarter as large as the patch that one mode moves.
-    density, interior = (
-        surface_density(distance, region.surface),
-        region.activities(region.activity, distance)[0],
+    # Activity beyond the field of view is blurred into it, and the image holds that in its last voxels.
+    border = BORDER_GAIN * (1 - box.smoothed(observation.field, box.blur))
+    fine = _white(
+        region,
+        outside(around.fine_sd),
+        White(texture, inside, total=inside),
+        White(_ripples(region, priors), interior - around.activity, total=interior, size=1.0),
+        White(border**2 * patch, inside * interior + (1 - inside) * around.activity),
     )
-    ripple = jnp.minimum(
-        priors.fine_shape * scales.surface_sd**2 + scales.omitted_sd**2,
-        (MOST_FINE_SHAPE * scales.radius) ** 2,
-    )
-    ripples = ripple * cell * density.sum() / (4 * MODES) * density
-    whole = (
-        backgrounds[0]
-        + backgrounds[1]
-        + coarse(around.coarse_sd)
-        + white(
-            around_region(around.fine_sd),
-            (texture + none, inside, [inside, none, none]),
-            (ripples, interior - around.activity, [interior, none + 1, none]),
-        )
-    )
-    covariance = whole.probes + probes.observation.noise
-    floor = (priors.sampling_sd * amplitude) ** 2 + 1e-5 * jnp.diag(covariance)
-    root = jnp.linalg.cholesky(covariance + jnp.diag(floor))
+    whole = backgrounds[0] + backgrounds[1] + _coarse(region, around.coarse_sd) + fine
+
+    covariance = whole.probes + observation.noise
+    # A lattice that errs in the shape errs as much in all that depends on it.
+    floor = (priors.sampling_sd * amplitude) ** 2 + jnp.mean(region.aliased() ** 2)
+    root = jnp.linalg.cholesky(covariance + jnp.diag(floor + ROUNDING * jnp.diag(covariance)))
     cross = solve_triangular(root, whole.cross, lower=True)
-    return Nuisance(
-        root, cross, whole.quantities - matmul(cross.T, cross), jnp.stack([b.probes for b in backgrounds])
+    remainder = whole.quantities - matmul(cross.T, cross)
+    return Nuisance(root, cross, remainder, jnp.stack([each.probes for each in backgrounds]))
+
+
+def _ripples(region: Region, priors: Priors) -> Float[Array, "*cells"]:
+    """The density of ripples in the surface, each a quarter as large as the patch that one mode moves."""
+    scales, density = region.scales, region.surface.density()
+    variance = priors.fine_shape * scales.surface_sd**2 + scales.omitted_sd**2
+    area = region.box.cell_size * density.sum()
+    return jnp.minimum(variance, (MOST_FINE_SHAPE * scales.radius) ** 2) * area / (4 * MODES) * density
+
+
+def _coarse(region: Region, sd: Float[Array, "*cells"]) -> Covariance:
+    """Of a smooth field in the surroundings."""
+    box = region.box
+    terms = matern_terms((box.cells - box.centre[:, None]) / half_width(box)[:, None])
+    averages = region.probes.of_terms(sd * (1 - region.surface.inside()), terms)
+    sums = jnp.outer(term_sums(sd * region.surroundings.shell, terms), jnp.array(Quantities(0.0, 0.0, 1.0)))
+    return Covariance(matmul(averages.T, averages), matmul(averages.T, sums), matmul(sums.T, sums))
+
+
+def _white(region: Region, *sources: White) -> Covariance:
+    in_image = [jnp.sqrt(each.density) * each.image for each in sources]
+    in_sums = [jnp.sqrt(each.density) * jnp.stack(jnp.broadcast_arrays(*each[1:]))[1:] for each in sources]
+    return Covariance(
+        region.probes.of_white_noise(add_up(image**2 for image in in_image)),
+        region.probes(add_up(map(jnp.multiply, in_image, in_sums))).T,
+        region.box.cell_size * add_up(einsum("a...,b...->ab", sums, sums) for sums in in_sums),
     )

@@ -28,6 +28,8 @@ from margpl.refine.box import (
     probe_indices,
     separable,
 )
+from margpl.refine.shapes import Surface
+from margpl.refine.template import Template
 from margpl.solvers.likelihood import Likelihood
 from margpl.solvers.spectrum import Spectrum, data_spectrum, frequencies, multiplicity
 
@@ -73,6 +75,7 @@ class Observation(NamedTuple):
     Attributes:
         seen: Which of the probes lie in the field of view. All else is zero for the rest.
         flat, neighbours: The averages of an image of ones, and of the other regions' templates.
+        aliasing: What the lattice misses of the averages of the region's own shape, where that is thin.
         field: The share of each cell that is in the field of view.
         smooth_image, neighbours_image: What no region accounts for, and what the others do.
     """
@@ -85,6 +88,7 @@ class Observation(NamedTuple):
     attenuation: Float[Array, " probe"]
     flat: Float[Array, " probe"]
     neighbours: Float[Array, " probe"]
+    aliasing: Float[Array, " probe"]
     field: Float[Array, "*cells"]
     smooth_image: Float[Array, "*cells"]
     neighbours_image: Float[Array, "*cells"]
@@ -155,14 +159,14 @@ def observe(
     frame: Frame,
     information: Information,
     box: Box,
-    distance: Float[Array, "*cells"],
-    own_template: Float[Array, "*grid"],
+    surface: Surface,
+    own: Template,
 ) -> Observation:
     shape, field = scan.certainty.shape, 1.0 * (scan.certainty > 0)
     voxels = frame.voxels(shape)
     to_probes = gaussians(box.probes, voxels, box.probe_sd)
     flat = separable(field, to_probes).ravel()
-    nearness = separable(distance, interpolating(box.probes, box.cells)).ravel()
+    nearness = separable(surface.distance, interpolating(box.probes, box.cells)).ravel()
     chosen = jax.lax.top_k(jnp.where(flat > 0.5, nearness, -jnp.inf), OBSERVED[box.ndim])[1]
     seen = flat[chosen] > 0.5
 
@@ -186,7 +190,13 @@ def observe(
         jnp.clip((of[-1] / 2 + step / 2 - jnp.abs(at - of[-1] / 2)) / cell + 0.5, 0, 1)
         for at, of, cell, step in edges
     ]
-    neighbours = scan.template - own_template
+    in_field = separable(
+        field, [each * share[:, None] for each, share in zip(to_cells, in_grid, strict=True)]
+    )
+    on_cells = separable(
+        in_field * surface.inside(), gaussians(box.probes, box.cells, box.probe_sd_on_cells(frame))
+    )
+    neighbours = scan.template - own.as_seen
     return Observation(
         chosen,
         seen,
@@ -196,9 +206,8 @@ def observe(
         attenuation=unbiased(scan.attenuation),
         flat=averages(field),
         neighbours=averages(neighbours),
-        field=separable(
-            field, [each * share[:, None] for each, share in zip(to_cells, in_grid, strict=True)]
-        ),
+        aliasing=averages(field * own.inside) - on_cells.ravel()[chosen] * seen,
+        field=in_field,
         smooth_image=separable(scan.activity.image - scan.template, to_cells),
         neighbours_image=separable(neighbours, to_cells),
     )

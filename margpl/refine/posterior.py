@@ -24,10 +24,7 @@ from margpl.refine.model import (
     Quantities,
     Region,
     blur_of,
-    occupancy,
-    surface_density,
     texture_terms,
-    true_to_size,
 )
 from margpl.refine.nuisance import nuisance_of
 from margpl.refine.observation import Observation
@@ -105,7 +102,7 @@ def first_fit(
     pose: Pose,
 ) -> Fit:
     """An even region with the image's contrast, divided by what the blur would leave of it."""
-    inside = occupancy(surface.distance, surface) * observation.field
+    inside = surface.inside() * observation.field
     around = surroundings_of(box, frame, observation, surface.distance, _clearance(box, scales, True), priors)
     recovery = jnp.sum(inside * box.smoothed(inside, box.blur))
     contrast = divide(jnp.sum(inside * (observation.smooth_image - around.level)), recovery)
@@ -131,9 +128,9 @@ def step(
     motion_prior: tuple[Float[Array, " rigid"], Float[Array, "rigid rigid"]],
 ) -> tuple[Fit, Posterior]:
     """The posterior of the model as linearized at `fit`, and the next point at which to linearize it."""
-    surface, clearance = true_to_size(surface, box), _clearance(box, scales, is_first_round)
+    clearance = _clearance(box, scales, is_first_round)
     around = surroundings_of(box, frame, observation, surface.distance, clearance, priors)
-    probes = Probes.of(box, observation, frame, fit.activity.blur)
+    probes = Probes(box, observation, box.probe_sd_on_cells(frame, fit.activity.blur))
     region = Region(probes, frame, scales, surface, around, texture_terms(box), *fit[:2], *motion_prior)
     levels = Levels.of(region)
     nuisance = nuisance_of(region, levels.amplitude, fit.texture_sd, fit.background_sd, priors)
@@ -177,7 +174,7 @@ def step(
 def _limited(region: Region, wanted: Pose) -> Pose:
     """No farther than the linear model can be trusted."""
     changes = Pose(*(new - old for new, old in zip(wanted, region.pose, strict=True)))
-    density = surface_density(region.surface.distance, region.surface)
+    density = region.surface.density()
     moves = einsum("p,p...->...", jnp.concatenate(changes), region.surface.loadings)
     length = jnp.sqrt(divide(jnp.sum(density * moves**2), density.sum()))
     share = 1 / jnp.maximum(length / jnp.minimum(LONGEST_MOVE * region.box.blur, region.scales.radius / 3), 1)

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from margpl.pytrees import map_alike, repeat_while, stacked
+from margpl.numerics import add_up
+from margpl.pytrees import T, map_alike, repeat_while, stacked
 from margpl.refine import posterior, registration
 from margpl.refine.box import Box
 from margpl.refine.image import AroundTemplate, first_image, improve, relearned
@@ -94,7 +95,9 @@ def init(
     rigid = plan.motion_factors.shape[-1]
     poses = [Pose(jnp.zeros(MODES), jnp.zeros(rigid))] * regions
     boxes = _boxes(context, poses)
-    none = [Template(*[penalty.template] * len(Template._fields))] * regions
+    none = [
+        Template(inside, penalty.template, penalty.template) for inside in _fractions(context, poses, boxes)
+    ]
     surfaces = _surfaces(plan, poses, boxes)
     observations = _observations(context, result.image, penalty, boxes, surfaces, none)
     fits = map_alike(
@@ -110,9 +113,12 @@ def init(
     of_first = (each[0] for each in (boxes, observations, surfaces, plan.scales, fits, motions))
     _, shapes = posterior.step.eval_shape(plan.frame, plan.priors, yes, *of_first)
     found = [jax.device_put(jax.tree.map(lambda each: np.zeros(each.shape, each.dtype), shapes))] * regions
+    # Until they are fitted, the regions know each other by the image inside them.
+    templates = [Template(each.inside, *[each.inside * result.image] * 2) for each in none]
+    penalty = dataclasses.replace(penalty, template=add_up(each.as_seen for each in templates))
     result = result._replace(passes=result.passes + RESPONSE_PASSES + 1)
     return context, State(
-        result, penalty, none, Regions(fits, found, messages), yes, result.error, jnp.array(0, int)
+        result, penalty, templates, Regions(fits, found, messages), yes, result.error, jnp.array(0, int)
     )
 
 
@@ -126,6 +132,14 @@ def _surfaces(plan: Plan, poses: list[Pose], boxes: list[Box]) -> list[Surface]:
     return [surface_in(outline, pose, plan.pivot, box, plan.frame) for outline, pose, box in regions]
 
 
+def _fractions(context: Context, poses: list[Pose], boxes: list[Box]) -> list[Float[Array, "*grid"]]:
+    plan, shape = context.plan, context.start.image.shape
+    return [
+        fractions_on_grid(outline, pose, plan.pivot, box, plan.frame, window, shape)
+        for outline, pose, box, window in zip(plan.outlines, poses, boxes, plan.windows, strict=True)
+    ]
+
+
 def _observations(
     context: Context,
     image: Float[Array, "*grid"],
@@ -135,10 +149,8 @@ def _observations(
     templates: list[Template],
 ) -> list[Observation]:
     scan = Scan(fitted(context.likelihood, image), *context.responses, context.certainty, penalty.template)
-    distances, own = [each.distance for each in surfaces], [each.as_seen for each in templates]
-    return map_alike(
-        functools.partial(observe, scan, context.plan.frame), context.informations, boxes, distances, own
-    )
+    each = functools.partial(observe, scan, context.plan.frame)
+    return map_alike(each, context.informations, boxes, surfaces, templates)
 
 
 def _fit_regions(context: Context, state: State, boxes: list[Box]) -> Regions:
@@ -163,6 +175,7 @@ def _fit_regions(context: Context, state: State, boxes: list[Box]) -> Regions:
         messages = registration.messages_of(
             motions, [(each.motion, each.motion_covariance) for each in found]
         )
+        fits = _damped(regions.fits, fits, state.round)
         return steps + 1, _largest_change(regions.posteriors, found), Regions(fits, found, messages)
 
     def goes_on(so_far: tuple[Array, Array, Regions]) -> Array:
@@ -176,16 +189,15 @@ def step(context: Context, state: State) -> State:
     """One round: fit the regions to the image, and then the image to the counts, around their templates."""
     plan, start = context.plan, context.start
     boxes = _boxes(context, [fit.pose for fit in state.regions.fits])
-    regions, templates = _fit_regions(context, state, boxes), []
-    for outline, window, box, fit, found in zip(
-        plan.outlines, plan.windows, boxes, *regions[:2], strict=True
-    ):
-        inside = fractions_on_grid(outline, fit.pose, plan.pivot, box, plan.frame, window, start.image.shape)
-        smooth = state.result.image - state.penalty.template
-        templates.append(
-            template_of(inside, box, found.contrast, found.halo, fit.activity.blur, smooth, plan.frame)
-        )
-    penalty = dataclasses.replace(state.penalty, template=sum(each.as_seen for each in templates))
+    regions, smooth = _fit_regions(context, state, boxes), state.result.image - state.penalty.template
+    fractions = _fractions(context, [fit.pose for fit in regions.fits], boxes)
+    in_any = add_up(fractions)
+    templates = [
+        template_of(inside, in_any, box, found.contrast, found.halo, fit.activity.blur, smooth, plan.frame)
+        for inside, box, fit, found in zip(fractions, boxes, regions.fits, regions.posteriors, strict=True)
+    ]
+    templates = _damped(state.templates, templates, state.round)
+    penalty = dataclasses.replace(state.penalty, template=add_up(each.as_seen for each in templates))
     result = improve(context.likelihood, penalty, start, state.result, ITERATIONS_PER_ROUND)
     is_misregistered = registration.is_misregistered(plan.motion_factors, regions.messages, plan.priors)
     return State(
@@ -205,6 +217,13 @@ def step(context: Context, state: State) -> State:
         change=_largest_change(state.regions.posteriors, regions.posteriors),
         round=state.round + 1,
     )
+
+
+@jax.jit
+def _damped(old: T, new: T, round_: Int[Array, ""]) -> T:
+    """Later rounds are averaged, or regions that touch could trade their activity back and forth for ever."""
+    share = 1 / jnp.maximum(round_ + 2 - LEAST_ROUNDS, 1)
+    return jax.tree.map(lambda a, b: a + share * (b - a), old, new)
 
 
 @jax.jit

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 
 from margpl.boundary.level_set import Boundary, by_motion
 from margpl.boundary.shape import Shape
-from margpl.numerics import divide, matmul, norm, square_root
+from margpl.numerics import divide, matmul, norm, normal_cdf, square_root
 from margpl.pytrees import stacked
 from margpl.refine.box import EDGE_SD, Box, Frame
 
@@ -55,13 +55,20 @@ class Surface(NamedTuple):
         distance: Signed, in mm, and positive inside.
         loadings: Its derivatives by the scores and then by the motion.
         softness: The σ of the edge, in mm.
-        size: The exact area or volume.
     """
 
     distance: Float[Array, "*cells"]
     loadings: Float[Array, "pose *cells"]
     softness: Float[Array, "*cells"]
-    size: Float[Array, ""]
+
+    def inside(self, distance: Float[Array, "*cells"] | None = None) -> Float[Array, "*cells"]:
+        """The share of each cell that is inside, at this distance or by default at its own."""
+        return normal_cdf((self.distance if distance is None else distance) / self.softness)
+
+    def density(self, distance: Float[Array, "*cells"] | None = None) -> Float[Array, "*cells"]:
+        """The derivative of `inside`, per mm."""
+        scores = (self.distance if distance is None else distance) / self.softness
+        return jnp.exp(-jnp.minimum(scores**2, 60) / 2) / (np.sqrt(2 * np.pi) * self.softness)
 
 
 @jax.jit
@@ -115,7 +122,13 @@ def surface_in(outline: Outline, pose: Pose, pivot: Float[Array, " dim"], box: B
     by_rigid = by_motion(points - pivot - pose.motion[: len(pivot)], normal)
     loadings = jnp.concatenate([matmul(by_coefficient, outline.modes), by_rigid], axis=-1)
     softness = EDGE_SD * norm(matmul(normal, frame.axes) * box.cell)
-    return Surface(where.distance, jnp.moveaxis(loadings, -1, 0), softness, shape.size())
+    surface = Surface(where.distance, jnp.moveaxis(loadings, -1, 0), softness)
+    for _ in range(
+        2
+    ):  # Softening a curved edge moves it. Move it back, until the lattice holds the exact size.
+        gap = divide(shape.size() / box.cell_size - surface.inside().sum(), surface.density().sum())
+        surface = surface._replace(distance=surface.distance + gap.clip(-box.cell.min(), box.cell.min()))
+    return surface
 
 
 def fractions_at(

@@ -68,7 +68,10 @@ def _node(
     step: Float[Array, ""],
     swelling: Float[Array, ""],
 ) -> Node:
-    linear, observed = linearize(region, swelling, priors), region.probes.observation.activity
+    linear, observed = (
+        linearize(region, swelling, priors),
+        region.probes.observation.activity - region.aliased(),
+    )
     effects, count = linear.effects.joined(), len(observed)
     whitened = nuisance.whitened(jnp.vstack([effects[:, :count], observed - linear.offset[:count]]))
     columns, residual = whitened[:-1], whitened[-1]

@@ -18,7 +18,6 @@ from margpl.refine.priors import Priors
 from margpl.uptake import SHELL_VOXELS
 
 TYPICAL_FACTOR = 1.5  # What differs more from the shell's median is another organ, or air.
-BORDER_GAIN = 2.0  # Makes the error at the border as large as the activity there.
 COARSE_OVER_FINE = 1.6  # The σ that parts a field's terms from its fine texture, over the latter's length.
 
 
@@ -88,9 +87,6 @@ def surroundings_of(
     coarse, coarse_neighbours = box.smoothed(jnp.stack([smooth, neighbours]), scale)
     fine = continued((observation.smooth_image - coarse) ** 2, clear) * priors.unoutlined_sd**2
     fine += (priors.neighbour_sd * (neighbours - coarse_neighbours)) ** 2
-    # Activity beyond the field of view is blurred into it, and the image holds that in its last voxels.
-    border = observation.field * (1 - box.smoothed(observation.field, box.blur))
-    fine += (BORDER_GAIN * border * (smooth + neighbours)) ** 2
     departure = box.smoothed((coarse - jnp.sum(shell * smooth)) ** 2, scale)
     return Surroundings(smooth, neighbours, priors.unoutlined_sd * jnp.sqrt(departure), jnp.sqrt(fine), shell)
 

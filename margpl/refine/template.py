@@ -47,6 +47,7 @@ def fractions_on_grid(
 @jax.jit
 def template_of(
     inside: Float[Array, "*grid"],
+    in_any: Float[Array, "*grid"],
     box: Box,
     contrast: Float[Array, "*cells"],
     halo: Float[Array, "*cells"],
@@ -54,9 +55,12 @@ def template_of(
     smooth: Float[Array, "*grid"],
     frame: Frame,
 ) -> Template:
-    """Sharpening digs a trench around a hot region, which can be no deeper than the `smooth` image there."""
+    """What spills into another region is that one's own.
+
+    Sharpening digs a trench around a hot region, which can be no deeper than the `smooth` image there.
+    """
     to_voxels = interpolating(frame.voxels(inside.shape), box.cells)
-    excess = inside * separable(contrast, to_voxels) + (1 - inside) * separable(halo, to_voxels)
+    excess = inside * separable(contrast, to_voxels) + (1 - in_any).clip(0) * separable(halo, to_voxels)
     as_seen = _diffused(excess, blur / frame.spacing**2)
     return Template(inside, excess, jnp.maximum(as_seen, jnp.minimum(excess, -smooth.clip(0))))
 
