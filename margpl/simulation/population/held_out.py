@@ -72,9 +72,10 @@ def plaque(rng: np.random.Generator, site: Site) -> Pattern:
     return Pattern(site.texture(rng, measured.LOG_SD))
 
 
+# Tables and messages show these names, so they give nothing away.
 HELD_OUT = {
-    "nodal mass": Kind(nodal_mass, Range(5, 150), outline=fused_nodes),
-    "microspheres": Kind(microspheres, Range(5, 200)),
-    "under the lung": Kind(under_the_lung, Range(1, 100)),
-    "plaque": Kind(plaque, Range(3, 80), outline=curved_sheet),
+    "held out A": Kind(nodal_mass, Range(5, 150), outline=fused_nodes),
+    "held out B": Kind(microspheres, Range(5, 200)),
+    "held out C": Kind(under_the_lung, Range(1, 100)),
+    "held out D": Kind(plaque, Range(3, 80), outline=curved_sheet),
 }

@@ -110,7 +110,8 @@ def draw_site(
     shape = [2 * math.ceil((REACH_OVER_RADIUS * radius + MARGIN_MM) / body_grid.voxel_size)] * 3
     lattice = body_grid.window([0, 0, 0], shape).refined(split)
     voxels = round(volume_ml / lattice.voxel_ml)
-    for _ in range(SHAPE_TRIALS):
+    # No shape is tried if even a ball is deeper than the body, since its lattice would be huge.
+    for _ in range(SHAPE_TRIALS if radius < body.depth.max() else 0):
         level = kind.outline(rng, lattice, radius)
         level -= np.partition(level.ravel(), -voxels)[-voxels]
         inside = level > 0
