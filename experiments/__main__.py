@@ -51,10 +51,15 @@ def main(
     ] = None,
     part: Annotated[
         list[str] | None,
-        typer.Option(
-            help="For study: run only refined, rivals or penalized, or none; and report all that is done."
-        ),
+        typer.Option(help="For study: only corrections, tuning, penalized, refined or report."),
     ] = None,
+    cache: Annotated[
+        Path | None, typer.Option(help="For study: where runs are kept. Default: unfinished, in --out.")
+    ] = None,
+    share: Annotated[tuple[int, int], typer.Option(metavar="I N", help="For study: be process I of N.")] = (
+        1,
+        1,
+    ),
 ) -> None:
     """Regenerate figures and tables, each with a record of its seed, versions and hardware."""
     if unknown := set(targets or ()) - {*CLAIMS, *OTHERS}:
@@ -65,7 +70,7 @@ def main(
     for target in [each for name in targets or CLAIMS for each in (SPEED if name == "speed" else [name])]:
         began = time.perf_counter()
         importlib.import_module(f"experiments.{target}").main(
-            Run(out, quick, seed, peer_python, stir_python, data, part or ())
+            Run(out, quick, seed, peer_python, stir_python, data, part or (), cache, share)
         )
         seconds = round(time.perf_counter() - began)
         record = {

@@ -32,6 +32,8 @@ class Run:
     stir_python: Path | None = None
     data: Path | None = None
     parts: Sequence[str] = ()
+    cache: Path | None = None
+    share: tuple[int, int] = (1, 1)
 
     def public_data(self) -> Path:
         if self.data is None:
