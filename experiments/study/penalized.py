@@ -30,7 +30,7 @@ SETTINGS_TRIED = {
     "rdp": (0.01, 0.001, 0.0001),
     "pls": (0.1, 0.01, 0.001),
 }
-SOLVER = mp.Options(iterations=40)
+SOLVER = mp.Options(iterations=25)
 
 # Under `jit` these work on the whole grid, and so do not compile again for each region's window.
 _gauge = jax.jit(uptake_gauge, static_argnames="grid")

@@ -90,6 +90,14 @@ def test_errors_change_what_is_stated_and_not_the_patient():
     assert wrong.kind == list(KINDS)[1] and np.linalg.norm(wrong.true_shift_mm) > 1
 
 
+def test_another_patient_of_a_like_size_compiles_nothing(compilations):
+    first = mp.draw_study(4, 0, volume_ml=15, modality="PET").boundary()
+    compilations.clear()
+    second = mp.draw_study(5, 0, volume_ml=12, modality="PET").boundary()
+    assert not compilations
+    assert first.shapes[0].distances.shape == second.shapes[0].distances.shape
+
+
 def test_a_sweep_can_use_a_patient_with_the_physics_misstated():
     config = mp.Sweep(phantom={"kind": "textured", "seed": 3, "volume_ml": 30}, scanner={"modality": "pet"})
     scene = patient_scene(config.phantom.kind, 3, config.scanner.modality, 30)
