@@ -34,6 +34,7 @@ class PetProjector:
         lines: Those of the bins that meet the grid, from `first_bin` on.
         factors: All that multiplies a bin: its slope, attenuation and efficiency.
         blurs: Along each of the two transaxial axes, or none. The axial blur is part of `to_planes`.
+        sigma: That blur in mm, for checks against the counts.
         z_axis: The grid's axis along the scanner.
         mu: The attenuation per cm on `grid`, for checks against the counts; or None for air.
         through: The projector in air for the attenuation map's own lattice, and the map there per mm.
@@ -43,6 +44,7 @@ class PetProjector:
     to_planes: Float[Array, "piece*slice plane"]
     factors: Float[Array, "#view bin plane"]
     blurs: tuple[Float[Array, "size size"], ...]
+    sigma: Float[Array, ""]
     first_bin: int = static()
     z_axis: int = static()
     grid: Grid = static()
@@ -237,6 +239,7 @@ def _line_integrals(geometry: PetGeometry, grid: Grid, blur: float, unit: float)
         to_planes=jnp.asarray(to_planes.reshape(-1, geometry.planes), float),
         factors=jnp.asarray(np.sqrt(1 + rises / (2 * half_chords[None, :, None]) ** 2) / unit),
         blurs=tuple(_gaussian(blur / step, size) for step, size in zip(spacing, shape, strict=False) if blur),
+        sigma=jnp.asarray(blur, float),
         first_bin=int(seen[0]),
         z_axis=z_axis,
         grid=grid,

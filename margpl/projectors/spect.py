@@ -28,6 +28,7 @@ class SpectProjector:
 
     Attributes:
         mu: The attenuation per cm on `grid`, for checks against the counts; or None for air.
+        sigma_at_face, sigma_at_axis: The blur in mm at the collimator and at the axis, for the same checks.
     """
 
     to_lattice: Gather
@@ -37,6 +38,8 @@ class SpectProjector:
     bin_blur: Float[Array, "plane bin bin"]
     row_blur: Float[Array, "plane row row"]
     mu: Float[Array, "*grid"] | None
+    sigma_at_face: Float[Array, ""]
+    sigma_at_axis: Float[Array, ""]
     grid: Grid = static()
     data_shape: tuple[int, ...] = static()
 
@@ -144,6 +147,8 @@ def spect_projector(
             else jnp.ones((len(widths), 1, 1))
         ),
         mu=None if mu is None else 10 * resample(mu, grid),
+        sigma_at_face=jnp.asarray(collimator.sigma(np.zeros(())), float),
+        sigma_at_axis=jnp.asarray(collimator.sigma(np.mean(geometry.radii)), float),
         grid=grid,
         data_shape=geometry.data_shape,
     )
