@@ -4,15 +4,16 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
 from margpl.boundary.level_set import Boundary
+from margpl.checks.elements.search import faulty_elements
 from margpl.errors import InputError
 from margpl.intervals import Uncertainty
-from margpl.methods.gaps import gaps
 from margpl.numerics import Scalar
 from margpl.penalties.schemes import Scheme
 from margpl.projectors.projector import Projector
@@ -25,23 +26,33 @@ from margpl.uptake import Uptake
 Diagnostics = dict[str, Any]
 
 
+@jax.tree_util.register_static
+class Sentences(tuple[str, ...]):
+    """Words for the user, in a form that can pass through `jit`."""
+
+
 class Problem(NamedTuple):
-    """One scan, with the work on it that all methods share."""
+    """One scan, with the work on it that all methods share.
+
+    Attributes:
+        left_out: Which detector elements were dead or hot. Their bins have no counts and no sensitivity.
+    """
 
     counts: Float[Array, "view *bins"]
     projector: Projector
     additive: Float[Array, "*view_and_bins"]
     start: Start
+    left_out: Sentences = Sentences()
 
     @staticmethod
     def of(counts: ArrayLike, projector: Projector, additive: ArrayLike = 0.0) -> "Problem":
-        """Views and rows in which the detector plainly did not count are left out of the model."""
-        if is_concrete(counts) and np.shape(counts) == projector.data_shape and np.ndim(counts) in (2, 3):
-            views, rows = gaps(np.asarray(counts), projector)
-            if views.any() or rows.any():
-                live = 1.0 * np.outer(~views, ~rows).reshape(len(views), 1, *np.shape(counts)[2:])
-                projector = ScaledProjector(projector, jnp.asarray(live))
-                additive = np.broadcast_to(live, np.shape(counts)) * np.asarray(additive)
+        """Dead and hot detector elements are left out of the model, except under `jit`."""
+        left_out = Sentences()
+        if is_concrete(counts, projector, additive):
+            live, notes = faulty_elements(counts, projector, additive)
+            if notes:
+                projector, left_out = ScaledProjector(projector, jnp.asarray(live, float)), Sentences(notes)
+                counts, additive = live * np.asarray(counts), live * np.asarray(additive)
         start = warm_start(counts, projector, additive=additive)
         if is_concrete(start) and not start.mean_activity > 0:
             raise InputError("The projections hold no counts from the field of view.")
@@ -54,15 +65,15 @@ class Problem(NamedTuple):
                 raise InputError(
                     f"The additive term totals {extra:.4g}, which is more than all {total:.4g} counts."
                 )
-        return Problem(jnp.asarray(counts, float), projector, jnp.asarray(additive, float), start)
+        return Problem(jnp.asarray(counts, float), projector, jnp.asarray(additive, float), start, left_out)
 
     def scaled(self, factor: Scalar) -> "Problem":
         """As if the counts were in other units."""
         levels = {
             name: factor * getattr(self.start, name) for name in ("image", "mean_activity", "background")
         }
-        return Problem(
-            factor * self.counts, self.projector, factor * self.additive, self.start._replace(**levels)
+        return self._replace(
+            counts=factor * self.counts, additive=factor * self.additive, start=self.start._replace(**levels)
         )
 
 

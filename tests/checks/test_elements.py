@@ -1,8 +1,9 @@
+import jax
 import numpy as np
 import pytest
 
 import margpl as mp
-from margpl.checks.elements import faulty_elements
+from margpl.checks.elements.search import faulty_elements
 from margpl.projectors.scaled import scaled_projector
 from tests.checks.scenes import ACTIVITY, GRID, TISSUE, model, scan, true_model
 
@@ -33,6 +34,7 @@ def with_gain(counts, bins, gain):
         ("SPECT", np.s_[:, 20], 3, "hot in column 20."),
         ("SPECT", np.s_[3], 10, "hot in view 3."),
         ("PET", np.s_[:, 19:21], 0, "dead or weak in columns 19–20."),
+        ("PET", np.s_[:, :, 12], 0, "dead in row 12."),
         ("PET", np.s_[5:9], 0, "dead in views 5–8."),
         ("PET", np.s_[7, 16, 12], np.inf, "hot in column 16 of row 12 of view 7."),
     ],
@@ -42,6 +44,24 @@ def test_the_faulty_elements_and_no_others_are_left_out(modality, bins, gain, sa
     counts, faulty = with_gain(counts, bins, gain)
     live, (note,) = faulty_elements(counts, projector, additive)
     assert np.array_equal(live, ~faulty) and said in note
+
+
+@pytest.mark.parametrize(
+    ("bins", "gain"),
+    [(np.s_[:, 19:21], 0), (np.s_[:, :, 12], 0), (np.s_[5:9], 0), (np.s_[7, 16, 12], np.inf)],
+)
+def test_a_problem_with_faulty_elements_gives_the_lesion_of_a_sound_one(bins, gain):
+    counts, projector, additive = scan("SPECT")
+
+    def lesion_of(problem):
+        return mp.estimate(problem, method="uniform", beta=0.01).reconstruction.image[ACTIVITY > 30].mean()
+
+    sound = mp.Problem.of(counts, projector, additive)
+    faulty = mp.Problem.of(with_gain(counts, bins, gain)[0], projector, additive)
+    assert not sound.left_out and len(faulty.left_out) == 1
+    # The lesion gives 10⁵ counts, so what is lost with a part of them is well within this.
+    assert lesion_of(faulty) == pytest.approx(lesion_of(sound), rel=0.02)
+    assert jax.jit(lambda problem: problem.scaled(2))(faulty).left_out == faulty.left_out
 
 
 def test_a_hot_bin_does_not_make_the_rest_of_a_faint_scan_look_dead():

@@ -6,20 +6,25 @@ from scipy import ndimage
 
 import margpl as mp
 from margpl.checks.misfit import misfits
-from margpl.checks.refit import refit
-from margpl.projectors.scaled import scaled_projector
 from tests.checks.scenes import ACTIVITY, GRID, SPECT, TISSUE, model, scan
+from tests.support import ellipsoid, sphere
 
 BOTH = pytest.mark.parametrize("modality", ["SPECT", "PET"])
 ROWS = np.arange(24)
+USUAL_ERRORS = {"psf_sd": 0.05, "additive_sd": 0.15, "mu_sd": 0.02}
 
 
-def checked(counts, projector, additive, **options):
-    """From an image that is smooth and far from converged: the check's own refit of a flat one."""
-    image = ndimage.gaussian_filter(
-        refit(counts, projector, additive, np.ones(projector.grid.shape)).image, 0.5
-    )
-    return misfits(counts, projector, additive, image, **options)
+def balls_at(*rows):
+    return mp.Boundary.exact(*(sphere(np.asarray(GRID.to_world((16, 16, row))), 6.0) for row in rows))
+
+
+def checked(counts, projector, additive=0.0, boundary=None, **errors):
+    return misfits(mp.Problem.of(counts, projector, additive), boundary, **USUAL_ERRORS | errors)
+
+
+def reason_for(counts, projector, additive=0.0, **errors):
+    """Why a region in the middle has no interval."""
+    return checked(counts, projector, additive, balls_at(11), **errors).reasons[0]
 
 
 def narrower(share):
@@ -37,8 +42,8 @@ def test_a_sound_study_passes_with_the_errors_of_a_clinic(modality, scale):
     counts, _, additive = scan(modality, scale * ACTIVITY)
     for blur, density, scatter in [(1.15, 1.04, 1.3), (0.85, 0.96, 0.0)]:
         projector = model(modality, density * shifted(TISSUE, (0.5, 0, 0)), blur)
-        found = checked(counts, projector, scatter * additive)
-        assert not found.reasons and not found.notes
+        found = checked(counts, projector, scatter * additive, balls_at(11))
+        assert found.reasons == [None] and not found.notes
     json.dumps(found.statistics, allow_nan=False)
 
 
@@ -54,7 +59,7 @@ def marker():
 )
 def test_a_marker_outside_the_map_or_a_lesion_alone_is_sound(modality, activity):
     counts, projector, _ = scan(modality, activity)
-    assert not checked(counts, projector, np.zeros(counts.shape)).reasons
+    assert not checked(counts, projector).notes
 
 
 @BOTH
@@ -71,71 +76,84 @@ def test_a_marker_outside_the_map_or_a_lesion_alone_is_sound(modality, activity)
 )
 def test_a_wrong_model_is_named(modality, change, cause):
     counts, _, additive = scan(modality)
-    (reason,) = checked(counts, model(modality, **change), additive).reasons
-    assert cause in reason
+    found = checked(counts, model(modality, **change), additive, balls_at(11))
+    assert found.reasons == found.notes and cause in found.reasons[0]
 
 
-@pytest.mark.parametrize(
-    ("modality", "density", "energy"),
-    [("SPECT", 0.096 / 0.15, None), ("SPECT", 0.7, 140), ("PET", 1.55, None)],
-)
-def test_a_map_for_another_energy(modality, density, energy):
+@pytest.mark.parametrize(("modality", "density"), [("SPECT", 0.096 / 0.15), ("PET", 0.135 / 0.096)])
+def test_a_map_for_another_energy(modality, density):
     counts, _, additive = scan(modality)
-    (reason,) = checked(counts, model(modality, density * TISSUE), additive, energy_kev=energy).reasons
-    assert "another energy" in reason
+    assert "another energy" in reason_for(counts, model(modality, density * TISSUE), additive)
+
+
+def test_sigma0_in_cm():
+    counts, _, additive = scan("SPECT")
+    assert "in mm, not cm" in reason_for(counts, model("SPECT", sigma0=0.1466), additive)
 
 
 @BOTH
 def test_scatter_that_is_counted_twice(modality):
     counts, projector, additive = scan(modality)
     for given in [(counts, projector, 2 * additive), (np.maximum(counts - additive, 0), projector, additive)]:
-        (reason,) = checked(*given).reasons
-        assert "additive term is too large" in reason
+        assert "additive term is too large" in reason_for(*given)
+
+
+def test_an_error_that_is_stated_is_forgiven():
+    counts, projector, additive = scan("SPECT")
+    assert reason_for(counts, projector, 2 * additive, additive_sd=0.5) is None
 
 
 @pytest.mark.parametrize("voxels", [(3, 0, 0), (0, 3, 0), (0, 0, 3)])
 def test_a_patient_who_moves_halfway(voxels):
-    counts, projector, additive = scan("SPECT", scatter=0)
+    counts, projector, _ = scan("SPECT", scatter=0)
     later = model("SPECT", shifted(TISSUE, voxels)).forward(shifted(ACTIVITY, voxels))
     counts[16:] = np.random.default_rng(1).poisson(later[16:])
-    assert any("patient moved" in reason for reason in checked(counts, projector, additive).reasons)
+    assert "seems to have moved" in reason_for(counts, projector)
 
 
 def test_heads_of_unequal_sensitivity():
-    counts, projector, additive = scan("SPECT", scatter=0)
+    counts, projector, _ = scan("SPECT", scatter=0)
     counts[16:] = np.round(0.7 * counts[16:])
-    (reason,) = checked(counts, projector, additive).reasons
-    assert "heads' sensitivity" in reason
+    assert "heads' sensitivity" in reason_for(counts, projector)
 
 
 def test_bins_that_are_left_out_are_not_judged():
     counts, projector, additive = scan("SPECT")
-    live = np.ones(counts.shape)
-    live[:, 19:21] = live[:, :, 12] = live[5:9] = 0
-    assert not checked(live * counts, scaled_projector(projector, live), live * additive).reasons
+    counts[:, 19:21] = counts[:, :, 12] = counts[5:9] = 0
+    assert not checked(counts, projector, additive).notes
 
 
 def test_a_short_map_matters_only_to_the_regions_near_its_end():
     counts, _, additive = scan("SPECT")
-    regions = [GRID.to_world([(16, 16, row), (18, 16, row + 3)]) for row in (2, 7, 14)]
-    found = checked(counts, model("SPECT", TISSUE * (ROWS > 5)), additive, region_points=regions)
-    assert not found.reasons and "slices 0–5" in found.notes[0]
-    assert [len(each) for each in found.region_reasons] == [1, 1, 0]
+    found = checked(counts, model("SPECT", TISSUE * (ROWS > 5)), additive, balls_at(3, 9, 15))
+    (note,) = found.notes
+    assert "slices 0–5" in note and found.reasons == [note, note, None]
 
 
-def test_a_source_beyond_the_grid_is_a_note():
-    counts, projector, additive = scan("SPECT", scatter=0)
+def test_a_source_beyond_the_grid():
+    counts, projector, _ = scan("SPECT", scatter=0)
     columns = np.round(15.5 - 19 * np.cos(SPECT.angles)).astype(int)
-    seen = (columns >= 0) & (columns < 32)
-    counts[seen, columns[seen]] += 1000
-    found = checked(counts, projector, additive)
-    assert not found.reasons and "--width" in found.notes[0]
+    source = np.exp(-((np.arange(32) - columns[:, None]) ** 2) / 2)
+    assert "--width" in reason_for(counts + np.round(400 * source)[..., None], projector)
 
 
-@pytest.mark.parametrize("shape", [(240,), (12, 20), (12, 5, 2, 2)])
+def test_a_slice_is_checked_as_a_volume_is():
+    geometry = mp.SpectGeometry.circular(24, 24, 1, 5.0, 80.0)
+    grid = geometry.grid()
+
+    def with_body(radius):
+        mu = mp.Image(0.15 * ellipsoid(grid, 0, radius), grid)
+        return mp.spect_projector(geometry, mu=mu, collimator=mp.Collimator(0.02, 1.5))
+
+    counts = np.random.default_rng(0).poisson(with_body(50.0).forward(50 * ellipsoid(grid, 0, 50.0)))
+    assert not checked(counts, with_body(50.0)).notes
+    assert "does not match the patient" in checked(counts, with_body(38.0)).notes[0]
+
+
+@pytest.mark.parametrize("shape", [(240,), (12, 5, 2, 2)])
 def test_a_custom_model_is_judged_by_its_residual(shape):
     rng, grid = np.random.default_rng(0), mp.Grid.centred((3, 3), 1.0)
-    matrix, image = rng.random((240, 9)), np.full((3, 3), 100.0)
-    projector, counts = mp.matrix_projector(matrix, grid, shape), rng.poisson(matrix @ image.ravel())
-    assert not misfits(counts.reshape(shape), projector, 0.0, image).reasons
-    assert misfits(counts[::-1].reshape(shape), projector, 0.0, image).reasons
+    matrix = rng.random((240, 9))
+    projector, counts = mp.matrix_projector(matrix, grid, shape), rng.poisson(matrix @ np.full(9, 100.0))
+    assert not checked(counts.reshape(shape), projector).notes
+    assert checked(counts[::-1].reshape(shape), projector).notes

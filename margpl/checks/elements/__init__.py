@@ -1,0 +1,1 @@
+"""Dead and hot detector elements, found from the counts before any solve."""
