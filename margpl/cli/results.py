@@ -56,7 +56,7 @@ def write_dicom_result(
     ct = physics.map_file
     if scan.header is None and not (ct and format_of(ct) == "dicom"):
         return
-    from margpl.io.dicom_files import find_series
+    from margpl.io.dicom.files import find_series
     from margpl.io.dicom_output import acquired_at, write_dicom
 
     source = acquired_at(find_series(ct)[0], None) if scan.header is None and ct else scan.header

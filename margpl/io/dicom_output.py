@@ -17,7 +17,7 @@ from pydicom.valuerep import DT, DSfloat
 
 from margpl.errors import InputError
 from margpl.geometry.image import Image
-from margpl.io.dicom_files import moment, reading
+from margpl.io.dicom.files import moment, reading
 from margpl.io.frames import SWAP_LPS_RAS
 
 # Taken from the source, and left empty if it lacks them: the standard wants them present.

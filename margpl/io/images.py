@@ -10,7 +10,7 @@ from margpl.errors import InputError, about
 from margpl.geometry.grid import Grid
 from margpl.geometry.image import Image
 from margpl.io.formats import format_by_name, format_of
-from margpl.io.interfile import read_interfile_image, write_interfile_image
+from margpl.io.interfile.projections import read_interfile_image, write_interfile_image
 from margpl.io.nifti import read_nifti, write_nifti
 
 
@@ -26,7 +26,7 @@ def read_volumes(path: Path) -> tuple[Float[np.ndarray, "volume *grid"], Grid]:
 
             values, affine = read_nrrd(path)
         case "dicom":
-            from margpl.io.dicom_images import read_dicom_image
+            from margpl.io.dicom.images import read_dicom_image
 
             values, affine = read_dicom_image(path)
     shape = values.shape[: 2 if values.shape[2] == 1 else 3]
@@ -48,7 +48,7 @@ def frame_of_reference(path: str | Path) -> str | None:
     """The FrameOfReferenceUID of a DICOM image or RTSTRUCT. None if it has none, as in other formats."""
     if format_of(Path(path)) != "dicom":
         return None
-    from margpl.io.dicom_files import read_frame_of_reference
+    from margpl.io.dicom.files import read_frame_of_reference
 
     return read_frame_of_reference(Path(path))
 

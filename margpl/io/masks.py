@@ -29,7 +29,7 @@ class _Region(NamedTuple):
 
 
 def _drawn_regions(path: Path, anatomy_grid: Grid | None) -> list[_Region] | None:
-    from margpl.io.structure_sets import read_structures
+    from margpl.io.dicom.structure_sets import read_structures
 
     structures = read_structures(path)
     if structures is None:

@@ -9,8 +9,8 @@ import numpy as np
 from margpl.errors import InputError, about
 from margpl.io import sinograms
 from margpl.io.formats import is_dicom
-from margpl.io.interfile import read_interfile_projections, write_interfile_projections
-from margpl.io.interfile_header import Header, read_header
+from margpl.io.interfile.header import Header, read_header
+from margpl.io.interfile.projections import read_interfile_projections, write_interfile_projections
 from margpl.io.precorrected import clip_negligible, shifted_poisson
 from margpl.io.scan import Geometry, Scan
 from margpl.io.windows import SCATTER_METHODS, Selection
@@ -54,7 +54,7 @@ def read_projections(
         raise InputError(f"{path}: only a PET sinogram has randoms, and these are SPECT projections.")
     if header:
         return read_interfile_projections(header, selection)
-    from margpl.io.dicom_nm import only_tomo_file, read_nm_projections  # pydicom is slow to import.
+    from margpl.io.dicom.nm import only_tomo_file, read_nm_projections  # pydicom is slow to import.
 
     if path.is_dir():
         path = only_tomo_file(path, list(filter(is_dicom, sorted(path.rglob("*")))))

@@ -8,8 +8,8 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from margpl.errors import InputError, about
-from margpl.io.interfile import position_keys, scanner_axes
-from margpl.io.interfile_header import Header, read_data, write_interfile
+from margpl.io.interfile.header import Header, read_data, write_interfile
+from margpl.io.interfile.projections import position_keys, scanner_axes
 from margpl.io.limits import require_sane_size
 from margpl.projectors.pet_geometry import PetGeometry, Segment, mashing_angle
 

@@ -5,7 +5,7 @@ import pytest
 
 import margpl as mp
 from margpl.errors import InputError
-from margpl.io.interfile_header import read_header
+from margpl.io.interfile.header import read_header
 from margpl.io.precorrected import clip_negligible, shifted_poisson
 from margpl.io.sinograms import is_sinogram, read_sinogram, write_sinogram
 from margpl.projectors.pet_geometry import PetGeometry

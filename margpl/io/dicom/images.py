@@ -11,7 +11,7 @@ import pydicom
 from jaxtyping import Float, Int
 
 from margpl.errors import InputError
-from margpl.io.dicom_files import find_series, open_dicom, reading
+from margpl.io.dicom.files import find_series, open_dicom, reading
 from margpl.io.frames import SWAP_LPS_RAS
 from margpl.io.limits import require_sane_size
 

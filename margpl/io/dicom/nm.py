@@ -15,8 +15,8 @@ from pydicom.valuerep import DT
 from scipy.ndimage import shift
 
 from margpl.errors import InputError, about
-from margpl.io.dicom_files import moment, open_dicom, reading
-from margpl.io.dicom_orbit import Sweep, centres, frame_signs, item, items, numbers, sweeps_of, words
+from margpl.io.dicom.files import moment, open_dicom, reading
+from margpl.io.dicom.orbit import Sweep, centres, frame_signs, item, items, numbers, sweeps_of, words
 from margpl.io.limits import require_sane_size
 from margpl.io.scan import Scan, one_orbit
 from margpl.io.windows import Selection, Window, photopeak_scan

@@ -7,7 +7,7 @@ import numpy as np
 
 from margpl.errors import InputError
 from margpl.geometry.contours import Outline
-from margpl.io.dicom_files import find_structure_set, reading
+from margpl.io.dicom.files import find_structure_set, reading
 from margpl.io.frames import SWAP_LPS_RAS
 
 _FARTHEST_MM = 1e4

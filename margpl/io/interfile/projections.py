@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from margpl.errors import InputError
 from margpl.geometry.image import Image
-from margpl.io.interfile_header import Header, read_data, read_header, write_interfile
+from margpl.io.interfile.header import Header, read_data, read_header, write_interfile
 from margpl.io.scan import Scan, one_orbit
 from margpl.io.windows import Selection, Window, photopeak_scan
 from margpl.projectors.spect_geometry import Axes, SpectGeometry

@@ -1,0 +1,1 @@
+"""Reading DICOM. pydicom is slow to import, so these modules are imported only when they are needed."""

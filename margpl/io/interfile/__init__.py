@@ -1,0 +1,1 @@
+"""Interfile: headers, the arrays behind them, and what they mean for SPECT projections and images."""
