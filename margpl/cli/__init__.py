@@ -1,17 +1,20 @@
 """The command line. It reads files, calls the package, and writes files."""
 
 import io
+import signal
 import sys
 
+import jax
 import typer
 
 from margpl.cli.boundary import boundary
+from margpl.cli.compile_cache import keeping_compiled_code
 from margpl.cli.demo import demo
+from margpl.cli.options import Command
 from margpl.cli.project import project
 from margpl.cli.reconstruct import reconstruct
-from margpl.cli.runtime import keep_compiled_code
 from margpl.cli.sweep import sweep
-from margpl.errors import InputError
+from margpl.errors import InputError, printable
 
 app = typer.Typer(
     help="SPECT and PET reconstruction guided by an MRI boundary that is itself uncertain.",
@@ -21,16 +24,25 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (demo, boundary, reconstruct, project, sweep):
-    app.command()(command)
+    app.command(cls=Command)(command)
 
 
 def main() -> None:
-    keep_compiled_code()
     if isinstance(sys.stdout, io.TextIOWrapper):  # β and σ are not in every console's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
+    # Leaving by an exception lets a run clear its unfinished files.
+    on_termination = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        app(prog_name="margpl")
+        with keeping_compiled_code():
+            app(prog_name="margpl")
     except InputError as error:
-        sys.exit(f"Error: {error}")
+        problem = str(error)
     except OSError as error:
-        sys.exit(f"Error: {error.filename}: {error.strerror}." if error.filename else f"Error: {error}")
+        problem = f"{error.filename}: {error.strerror}." if error.filename else str(error)
+    except (MemoryError, jax.errors.JaxRuntimeError) as error:
+        if not isinstance(error, MemoryError) and "out of memory" not in str(error).lower():
+            raise
+        problem = "The memory ran out. Use a smaller grid, fewer regions or a larger machine."
+    finally:
+        signal.signal(signal.SIGTERM, on_termination)
+    sys.exit(f"Error: {printable(problem)}")

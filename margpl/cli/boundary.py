@@ -7,14 +7,18 @@ import typer
 
 from margpl.boundary.regions import region_probability, region_sizes
 from margpl.cli import options
-from margpl.cli.placement import require_one_frame
+from margpl.cli.placement import require_one_frame, require_one_origin
+from margpl.cli.provenance import files_read
 from margpl.cli.regions import NONE_MARKED, Regions
+from margpl.cli.runtime import say
 from margpl.errors import InputError
 from margpl.io.boundaries import write_boundary
+from margpl.io.folders import results_folder
 from margpl.io.images import frame_of_reference, read_image, write_image
-from margpl.io.outputs import staged
 from margpl.plots.images import planes_figure, region_centres
 from margpl.plots.style import save_figure
+
+RESULT_FILES = ("probability.nii.gz", "boundary.png", "boundary.json")
 
 
 @options.with_groups
@@ -29,8 +33,10 @@ def boundary(
     """Find regions' boundaries in an MRI, and how uncertain they are."""
     if not regions:
         raise InputError(NONE_MARKED)
-    with staged(out, ("probability.nii.gz", "boundary.png", "boundary.json"), overwrite) as folder:
+    with results_folder(out, RESULT_FILES, overwrite, reads=files_read(anatomy, regions.mask)) as results:
+        folder = results.scratch
         if not assume_registered:
+            require_one_origin(anatomy, *regions.mask or ())
             frames = [frame_of_reference(path) for path in (anatomy, *(regions.mask or ()))]
             require_one_frame("The anatomy and the masks", frames, "Give the image that they were drawn on")
         image = read_image(anatomy)
@@ -45,5 +51,5 @@ def boundary(
         )
         save_figure(figure, folder / "boundary", vector=False)
     for name, volume, sd, radial in zip(names, *region_sizes(found, image.grid), strict=True):
-        print(f"region {name}: {volume:.4g} ± {sd:.2g} mL, radius ± {radial:.2g} mm (standard deviations)")
-    print(f"Wrote {out}")
+        say(f"region {name}: {volume:.4g} ± {sd:.2g} mL, radius ± {radial:.2g} mm (standard deviations)")
+    say(f"Wrote {out}")

@@ -4,10 +4,10 @@ from pathlib import Path
 
 from margpl.boundary.level_set import Boundary
 from margpl.cli import options
-from margpl.cli.results import RESULT_FILES, write_results
-from margpl.cli.runtime import stage
+from margpl.cli.results import OPTIONAL_FILES, RESULT_FILES, write_results
+from margpl.cli.runtime import say, stage
 from margpl.geometry.image import Image
-from margpl.io.outputs import staged
+from margpl.io.folders import results_folder
 from margpl.methods.problem import Options
 from margpl.plots.images import comparison_figure
 from margpl.reports.study import History, Study
@@ -25,7 +25,7 @@ def demo(out: options.Out = Path("margpl-demo"), overwrite: options.Overwrite = 
     """Simulate a small study, and compare its reconstructions with the truth."""
     record = out / "run.json"
     is_earlier_demo = record.is_file() and b'"demo": {' in record.read_bytes()
-    with staged(out, RESULT_FILES, overwrite or is_earlier_demo) as folder:
+    with results_folder(out, RESULT_FILES, overwrite or is_earlier_demo, unused=OPTIONAL_FILES) as results:
         with stage("Simulating and reconstructing") as show:
             history = History(show)
             scene, counts, boundary, estimates, problem, mri = run_demo(
@@ -59,5 +59,5 @@ def demo(out: options.Out = Path("margpl-demo"), overwrite: options.Overwrite = 
             inputs={"demo": SETTINGS},
         )
         figure = comparison_figure(panels, scene.outline.centre, TITLE.format(**SETTINGS))
-        write_results(folder, study, figure, errors=errors)
-    print(f"Wrote {out}: see activity.png and report.html")
+        write_results(results.scratch, study, figure, errors=errors)
+    say(f"Wrote {out}: see activity.png and report.html")

@@ -6,6 +6,7 @@ from scipy.spatial.transform import Rotation
 
 from margpl.geometry.grid import Grid
 from margpl.geometry.image import Image
+from margpl.io.scan import Scan
 from margpl.methods.gaps import gaps
 from margpl.methods.problem import Problem
 from margpl.projectors.attenuation import TISSUE_PER_CM
@@ -16,6 +17,13 @@ TRUNCATED_SHARE = 0.02
 
 def on_position(centred_on: str) -> str:
     return f"The projections have no position, so their field of view is centred on the {centred_on}."
+
+
+def on_writer(scan: Scan) -> list[str]:
+    if scan.writer is None:
+        return []
+    name, meaning = scan.writer.name, scan.writer.meaning
+    return [f"The projections' writer is taken as '{name}': {meaning}. --writer overrides that."]
 
 
 def on_attenuation(mu: Image | None, field: Grid) -> list[str]:

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
-from margpl.errors import InputError
+from margpl.errors import InputError, printable
 
 Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder for the results.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier results.")]
@@ -23,6 +24,18 @@ RegistrationSd = Annotated[
         metavar="MM", min=0, help="The registration's error along each axis, with half a degree for each mm."
     ),
 ]
+
+
+class Command(TyperCommand):
+    """A command whose complaints about its arguments quote them as plain text."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except Exception as error:  # Typer does not export the class of these.
+            if "message" in vars(error):
+                vars(error)["message"] = printable(vars(error)["message"])
+            raise
 
 
 def option(metavar: str | None, text: str, **limits: Any) -> Any:

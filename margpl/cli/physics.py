@@ -3,7 +3,7 @@
 import dataclasses
 import enum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import jax
 import typer
@@ -15,11 +15,13 @@ from margpl.io.images import read_image
 from margpl.io.projections import read_alike, read_projections
 from margpl.io.scan import Scan
 from margpl.io.windows import SCATTER_METHODS
+from margpl.io.writers import WRITERS
 from margpl.projectors.attenuation import attenuation_from_ct
 from margpl.projectors.collimator import Collimator
 from margpl.projectors.pet_geometry import PetGeometry
 
 ScatterName = enum.StrEnum("ScatterName", {name: name for name in SCATTER_METHODS})  # type: ignore[misc]
+WriterName = enum.StrEnum("WriterName", {name: name for name in WRITERS})  # type: ignore[misc]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +46,15 @@ class Physics:
     window: Annotated[
         int | None, option("N", "The photopeak's energy window, from 1, if the file leaves a choice.", min=1)
     ] = None
+    writer: Annotated[
+        WriterName | None, option(None, "Whose conventions the projections follow. Default: whom they name.")
+    ] = None
+    radius: Annotated[
+        str | None, option("MM[,MM…]", "The orbit's radius, or one for each view. Default: the file's.")
+    ] = None
+    heads: Annotated[
+        int | None, option("N", "How many heads counted at the same time. Default: the file's.", min=1)
+    ] = None
     additive: Annotated[Path | None, option("FILE", "Projections of the expected scatter and randoms.")] = (
         None
     )
@@ -54,6 +65,12 @@ class Physics:
     @property
     def map_file(self) -> Path | None:
         return self.ct or self.mu
+
+    def read(self, path: Path, **corrections: Any) -> Scan:
+        radius = None if self.radius is None else numbers("--radius", self.radius, self.radius.count(",") + 1)
+        return read_projections(
+            path, window=self.window, writer=self.writer, radius=radius, heads=self.heads, **corrections
+        )
 
     def attenuation(self, scan: Scan) -> Image | None:
         if (self.mu is not None) + (self.ct is not None) + self.no_attenuation != 1:
@@ -77,10 +94,10 @@ class Physics:
         )
 
     def extra_counts(self, scan: Scan) -> jax.Array | float:
-        return 0.0 if self.additive is None else read_alike(self.additive, scan.geometry)
+        return 0.0 if self.additive is None else read_alike(self.additive, scan.geometry, self.writer)
 
     def efficiencies(self, scan: Scan) -> jax.Array | None:
-        return None if self.norm is None else read_alike(self.norm, scan.geometry)
+        return None if self.norm is None else read_alike(self.norm, scan.geometry, self.writer)
 
     def _energy(self, scan: Scan, needy: str) -> float:
         energy = scan.energy_kev if self.energy is None else self.energy
@@ -107,9 +124,8 @@ class Corrections:
     ] = None
 
     def read(self, path: Path, physics: Physics) -> Scan:
-        return read_projections(
+        return physics.read(
             path,
-            window=physics.window,
             scatter=self.scatter or ("none" if physics.additive and not self.dew_weight else "auto"),
             dew_weight=self.dew_weight,
             subtracted_randoms=self.subtracted_randoms,

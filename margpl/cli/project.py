@@ -8,15 +8,17 @@ import numpy as np
 import typer
 
 from margpl.cli import options
-from margpl.cli.notes import on_position
+from margpl.cli.notes import on_position, on_writer
 from margpl.cli.physics import Physics
-from margpl.cli.placement import require_one_frame
-from margpl.cli.runtime import console, stage
+from margpl.cli.placement import require_one_frame, require_one_origin
+from margpl.cli.provenance import files_read
+from margpl.cli.runtime import console, say, stage
 from margpl.errors import InputError
 from margpl.geometry.image import Image, resample
+from margpl.io.folders import results_folder
 from margpl.io.images import frame_of_reference, read_image
-from margpl.io.outputs import staged
-from margpl.io.projections import read_projections, write_projections
+from margpl.io.model_size import require_model_fits, require_resamplable
+from margpl.io.projections import write_projections
 from margpl.io.scan import Scan
 from margpl.io.scan_model import pet_blur
 from margpl.projectors.collimator import Collimator
@@ -44,8 +46,9 @@ def project(
     """
     if out.suffix.lower() != ".hs":
         raise InputError(f"--out must end in .hs, not '{out.name}'.")
-    with staged(out.parent, (out.with_suffix(".s").name, out.name), overwrite) as folder:
-        activity, scan = read_image(image), read_projections(like, window=physics.window, scatter="none")
+    names, reads = (out.with_suffix(".s").name, out.name), files_read(image, like, *vars(physics).values())
+    with results_folder(out.parent, names, overwrite, reads=reads, is_shared=True) as results:
+        activity, scan = read_image(image), physics.read(like, scatter="none")
         mu, blur = physics.attenuation(scan), physics.blur(scan)
         extra, norm = physics.extra_counts(scan), physics.efficiencies(scan)
         if np.min(np.asarray(activity.values)) < 0:
@@ -53,8 +56,11 @@ def project(
         if mu is not None and not mu.grid.overlaps(activity.grid):
             raise InputError(f"The attenuation map and the image {image} do not overlap.")
         if not assume_registered:
+            require_one_origin(image, physics.map_file)
             frames = [frame_of_reference(path) for path in filter(None, (image, physics.map_file))]
             require_one_frame("The files", [scan.frame_of_reference, *frames], "Give files of one study")
+        for note in on_writer(scan):
+            console.print(note)
         if scan.geometry.centre is None:
             console.print(on_position("image"))
         if mu is not None and (apart := np.linalg.norm(mu.grid.centre - activity.grid.centre)) > 0.1:
@@ -65,6 +71,7 @@ def project(
         geometry = scan.geometry.placed_on(activity.grid)
         with stage("Projecting"):
             if isinstance(geometry, PetGeometry):
+                require_model_fits(geometry, activity.grid, mu and mu.grid)
                 projector = pet_projector(geometry, mu=mu, blur=pet_blur(blur), grid=activity.grid)
                 console.print(
                     f"The values are taken per {activity.grid.spacing[0]:.4g} mm of line, a voxel's width."
@@ -73,13 +80,16 @@ def project(
             else:
                 counts = _spect_counts(activity, geometry, mu, blur)
         write_projections(
-            folder / out.name, Scan((counts if norm is None else counts * norm) + extra, geometry)
+            results.scratch / out.name, Scan((counts if norm is None else counts * norm) + extra, geometry)
         )
-    print(f"Wrote {out}")
+    say(f"Wrote {out}")
 
 
 def _spect_counts(activity: Image, geometry: SpectGeometry, mu: Image | None, blur: Collimator) -> jax.Array:
-    projector = spect_projector(geometry, mu=mu, collimator=blur, width=width_to_hold(geometry, activity))
+    width = width_to_hold(geometry, activity)
+    require_model_fits(geometry, geometry.grid(width), mu and mu.grid)
+    require_resamplable("image", activity.grid, geometry.grid(width))
+    projector = spect_projector(geometry, mu=mu, collimator=blur, width=width)
     per_voxel = (projector.grid.voxel_size / activity.grid.voxel_size) ** activity.grid.ndim
     in_field = per_voxel * resample(activity, projector.grid)
     if in_field.sum() < 0.99 * (total := activity.values.sum()):

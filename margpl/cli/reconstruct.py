@@ -2,17 +2,17 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from margpl.cli import notes, options
 from margpl.cli.physics import Corrections, Physics
 from margpl.cli.placement import Placement
-from margpl.cli.provenance import anonymous
+from margpl.cli.provenance import anonymous, files_read
 from margpl.cli.regions import Regions
-from margpl.cli.results import RESULT_FILES, write_dicom_result, write_results
-from margpl.cli.runtime import console, stage
+from margpl.cli.results import RESULT_FILES, has_dicom_result, on_injection, write_dicom_result, write_results
+from margpl.cli.runtime import console, say, stage
 from margpl.cli.solving import Solving
 from margpl.cli.units import Units
 from margpl.errors import InputError
@@ -20,8 +20,8 @@ from margpl.geometry.grid import Grid
 from margpl.geometry.image import Image
 from margpl.geometry.placement import transformed
 from margpl.io.calibration import Calibration
+from margpl.io.folders import results_folder
 from margpl.io.images import read_image
-from margpl.io.outputs import staged
 from margpl.io.scan import Scan
 from margpl.io.scan_model import scan_projector
 from margpl.io.transforms import write_transform
@@ -58,12 +58,33 @@ def reconstruct(
     method = solving.name(placement.anatomy is not None, bool(regions))
     if export_weights and not regions:
         raise InputError("--export-weights needs a region.")
-    with staged(out, RESULT_FILES, overwrite) as folder:
+    given: dict[str, Any] = {
+        "projections": projections,
+        "registration_sd": registration_sd if regions else None,
+    }
+    for group in (physics, corrections, placement, regions, solving, units):
+        given |= vars(group)
+    # An earlier run's transform may be this one's input, and then stays as it is.
+    has_own_transform = (
+        placement.transform and placement.transform.resolve() == (out / "anatomy.tfm").resolve()
+    )
+    is_written = {
+        "activity-dicom": has_dicom_result(projections, physics.map_file),
+        "anatomy.tfm": (placement.register or placement.transform) and not has_own_transform,
+        "weights.nii.gz": export_weights,
+        **dict.fromkeys(("uptake.csv", "ratios.csv"), regions),
+    }
+    unused = [name for name, written in is_written.items() if not written]
+    with results_folder(
+        out, RESULT_FILES, overwrite, unused=unused, reads=files_read(*given.values())
+    ) as results:
         scan = units.timed(corrections.read(projections, physics))
         mu, blur, (calibration, decay) = physics.attenuation(scan), physics.blur(scan), units.calibrate(scan)
         mri = None if placement.anatomy is None else read_image(placement.anatomy)
         motion = placement.motion(scan, physics.map_file, mri, regions.mask or ())
-        placed, said = mri and transformed(mri, motion.matrix), [*scan.notes, *decay, *motion.notes]
+        placed = mri and transformed(mri, motion.matrix)
+        said = [*notes.on_writer(scan), *scan.notes, *decay, *motion.notes]
+        said += on_injection(scan, calibration, units.injection_time)
         if scan.geometry.centre is None:
             said.append(notes.on_position("attenuation map" if mu else "anatomy" if mri else "origin"))
         if known := mu or mri:  # The anatomy as it was read, or the field of view would follow a transform.
@@ -89,9 +110,6 @@ def reconstruct(
             settings = solving.options(history := History(show))
             found = estimate(problem, boundary, method, solving.beta, settings, anatomy=placed)
 
-        given = {"projections": projections, "registration_sd": registration_sd if regions else None}
-        for group in (physics, corrections, placement, regions, solving, units):
-            given |= vars(group)
         read = {"counts_as_read": scan.counts, "attenuation_as_read": mu, "anatomy_as_read": mri}
         study = Study(
             method=method,
@@ -110,17 +128,17 @@ def reconstruct(
             inputs=anonymous(given | read),
         )
         with stage("Writing the results"):
-            write_results(folder, study)
-            write_dicom_result(folder, study, scan, physics, calibration)
-            if placement.register or placement.transform:
+            write_results(folder := results.scratch, study)
+            if is_written["activity-dicom"]:
+                write_dicom_result(folder, study, scan, physics, calibration, units.injection_time)
+            if is_written["anatomy.tfm"]:
                 write_transform(folder / "anatomy.tfm", motion.matrix)
             if export_weights and boundary is not None:
                 weights = average_weights(
                     boundary, grid, settings.scheme or BINARY, diagonals=solving.diagonals
                 )
                 write_weights(folder / "weights.nii.gz", weights, grid)
-    print(summary(study))
-    print(f"Wrote {out}: see report.html")
+    say(*summary(study).split("\n"), f"Wrote {out}: see report.html")
 
 
 def _calibrated(found: Estimate, calibration: Calibration | None, grid: Grid) -> Estimate:
@@ -141,5 +159,5 @@ def _require_in_field(field: Grid, anatomy: Image | None) -> None:
     if anatomy is not None and not anatomy.grid.overlaps(field):
         raise InputError(
             "The anatomy and the scan's field of view do not overlap. "
-            "Place the anatomy with --transform FILE or --register."
+            "Place the anatomy with --transform FILE or --register, or check --transform-direction."
         )

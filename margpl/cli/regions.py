@@ -16,15 +16,17 @@ from margpl.boundary.regions import require_apart
 from margpl.cli.options import numbers, option
 from margpl.cli.placement import NO_MOTION, Motion
 from margpl.cli.runtime import stage
-from margpl.errors import InputError
+from margpl.errors import InputError, printable
 from margpl.geometry.grid import Grid
 from margpl.geometry.image import Image
 from margpl.geometry.placement import transformed
+from margpl.io.mask_values import KINDS
 from margpl.io.masks import read_masks
 from margpl.mri.posterior import ESTIMATORS, LARGEST_RADIUS, fit_boundary
 from margpl.mri.snapping import snap_to_edges
 
 Estimator = enum.StrEnum("Estimator", {name: name for name in ESTIMATORS})  # type: ignore[misc]
+MaskValues = enum.StrEnum("MaskValues", {name: name for name in KINDS})  # type: ignore[misc]
 DEFAULT_ESTIMATOR = Estimator("spline")
 NONE_MARKED = "Mark a region with --seed X,Y,Z, --seed-voxel I,J,K or --mask FILE."
 
@@ -48,10 +50,13 @@ class Regions:
     ] = None
     mask: Annotated[
         list[Path] | None,
-        option("FILE", "A binary mask, label map, probability map or RTSTRUCT. May repeat."),
+        option("FILE", "A binary mask, label map, probability map, DICOM SEG or RTSTRUCT. May repeat."),
     ] = None
     label: Annotated[
         list[str] | None, option("NAME", "A label or ROI of the mask to use. May repeat. Default: all.")
+    ] = None
+    mask_values: Annotated[
+        MaskValues | None, option(None, "What the masks hold. Default: whichever they plainly do.")
     ] = None
     mask_sd: Annotated[
         float | None, option("MM", "The masks' RMS error. Default: a tenth of the thickness, from 0.5 to 2.")
@@ -74,6 +79,8 @@ class Regions:
             raise InputError("--label picks regions from one --mask.")
         if not self.mask and (self.refine_mask or self.mask_sd is not None):
             raise InputError("--mask-sd and --refine-mask need --mask.")
+        if self.mask_values and not self.mask:
+            raise InputError("--mask-values needs --mask.")
         if not self.largest_radius > 0:
             raise InputError(f"--largest-radius must be positive, not {self.largest_radius}.")
 
@@ -95,11 +102,21 @@ class Regions:
         names = [str(number + 1) for number in range(len(seeds))]
         public_names, masks, parts = names.copy(), [], []
         for path in self.mask or ():
-            regions = read_masks(path, anatomy.grid if anatomy else None, self.label or ())
+            regions = read_masks(
+                path,
+                anatomy.grid if anatomy else None,
+                self.label or (),
+                values=self.mask_values,
+                background=False,
+            )
             for name, mask in regions.items():
                 masks.append(mask if path in motion.in_place else transformed(mask, motion.matrix))
                 is_nameless = len(regions) == 1 and name.isdigit() and not self.label
-                own = re.sub(r"(\.seg)?\.\w+(\.gz)?$", "", path.name, flags=re.I) if is_nameless else name
+                own = (
+                    re.sub(r"(\.seg)?\.\w+(\.gz)?$", "", printable(path.name), flags=re.I)
+                    if is_nameless
+                    else name
+                )
                 names.append(own if own not in names else f"{own} (region {len(names) + 1})")
                 public_names.append(f"mask {len(masks)}" if is_nameless else names[-1])
         with stage("Finding the boundary"):

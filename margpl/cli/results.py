@@ -1,5 +1,7 @@
 """The files of a reconstruction."""
 
+import copy
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -7,8 +9,8 @@ from matplotlib.figure import Figure
 
 from margpl.cli.physics import Physics
 from margpl.io.calibration import Calibration
-from margpl.io.formats import format_of
-from margpl.io.images import write_image
+from margpl.io.formats import is_dicom
+from margpl.io.images import frame_of_reference, write_image
 from margpl.io.outputs import versions, write_csv, write_json
 from margpl.io.scan import Scan
 from margpl.plots.style import save_figure
@@ -21,6 +23,7 @@ RESULT_FILES = (
     *("activity.nii.gz", "activity-dicom", "activity.png", "weights.nii.gz", "anatomy.tfm"),
     *("uptake.csv", "ratios.csv", "report.html", "run.json"),
 )
+OPTIONAL_FILES = ("activity-dicom", "weights.nii.gz", "anatomy.tfm")
 
 
 def write_results(folder: Path, study: Study, figure: Figure | None = None, **more: Any) -> None:
@@ -49,25 +52,49 @@ def write_results(folder: Path, study: Study, figure: Figure | None = None, **mo
     write_json(folder / "run.json", run | estimate.diagnostics | more | record)
 
 
+def has_dicom_result(projections: Path, ct: Path | None) -> bool:
+    return any(path.is_dir() or is_dicom(path) for path in (projections, ct) if path)
+
+
+def on_injection(scan: Scan, calibration: Calibration | None, injected: datetime | None) -> list[str]:
+    if scan.header is None or calibration is None or injected:
+        return []
+    from margpl.io.dicom_output import injected_at
+
+    unknown = "The day of the injection is not known, so the DICOM result gives no SUV. Add --injection-time."
+    return [] if injected_at(scan.header, scan.half_life, calibration.reference) else [unknown]
+
+
 def write_dicom_result(
-    folder: Path, study: Study, scan: Scan, physics: Physics, calibration: Calibration | None
+    folder: Path,
+    study: Study,
+    scan: Scan,
+    physics: Physics,
+    calibration: Calibration | None,
+    injected: datetime | None,
 ) -> None:
-    """If the projections or else the CT are DICOM, a series in their study and frame."""
-    ct = physics.map_file
-    if scan.header is None and not (ct and format_of(ct) == "dicom"):
-        return
+    """A series in the study and frame of the projections or, if they are not DICOM, of the CT."""
     from margpl.io.dicom.files import find_series
     from margpl.io.dicom_output import acquired_at, write_dicom
 
-    source = acquired_at(find_series(ct)[0], None) if scan.header is None and ct else scan.header
+    ct, source = physics.map_file, copy.deepcopy(scan.header)
+    if source is None:
+        assert ct is not None
+        source = acquired_at(find_series(ct)[0], None)
+    if scan.start:
+        source = acquired_at(source, scan.start)
+    # Projections with no position were placed by the CT, so the image is in its frame.
+    if ct and not source.get("FrameOfReferenceUID"):
+        source.FrameOfReferenceUID = frame_of_reference(ct)
     made = {"ATTN": ct, "SCAT": scan.scatter is not None or physics.additive, "NORM": physics.norm}
     write_dicom(
         folder / "activity-dicom",
         study.image,
-        acquired_at(source, scan.start) if source and scan.start else source,
+        source,
         "CNTS" if calibration is None else "BQML",
         calibration.reference if calibration and calibration.half_life else None,
         f"margpl {study.method}",
         half_life=scan.half_life,
         corrections=[name for name, is_made in made.items() if is_made],
+        injection_time=injected,
     )

@@ -1,22 +1,19 @@
-"""The process that a command runs in: its messages, its progress and its compiled code."""
+"""What a command shows: its messages and its progress."""
 
 import contextlib
-import os
 from collections.abc import Callable, Iterator
 
-import jax
-import platformdirs
 from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+from margpl.errors import printable
 
 console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
 
 
-def keep_compiled_code() -> None:
-    """Cache compiled code on disk, so that only the first run at each size waits for the compiler."""
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("margpl"))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+def say(*lines: str) -> None:
+    """Print results, which may hold the user's names."""
+    print(*map(printable, lines), sep="\n")
 
 
 @contextlib.contextmanager

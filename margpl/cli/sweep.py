@@ -9,15 +9,17 @@ import jax
 import typer
 
 from margpl.cli import options
-from margpl.cli.runtime import stage
+from margpl.cli.runtime import say, stage
 from margpl.errors import InputError
-from margpl.io.outputs import staged, write_csv
+from margpl.io.folders import clear_leftovers, results_folder
+from margpl.io.outputs import write_csv
 from margpl.plots.style import save_figure
 from margpl.plots.sweeps import bias_variance_figure, rmse_map_figure
 from margpl.sweeps import table
 from margpl.sweeps.checkpoint import MANIFEST
 from margpl.sweeps.config import read_sweep
 from margpl.sweeps.devices import failing_together
+from margpl.sweeps.size import require_sweep_fits
 
 FIGURES = {"bias_variance": bias_variance_figure, "rmse_maps": rmse_map_figure}
 RESULT_FILES = (*(f"{name}.{kind}" for name in FIGURES for kind in ("png", "pdf")), "results.csv")
@@ -48,31 +50,29 @@ def sweep(
     """Run a grid of simulations. Run the same command again to resume it."""
     settings, checkpoint = read_sweep(config), out / "checkpoint"
     _join(slurm, coordinator, processes, process_id)
+    require_sweep_fits(settings)
     with contextlib.ExitStack() as stack:
         with failing_together():
             if jax.process_index() == 0:
                 # Results beside a checkpoint are that sweep's own, and it refuses any other sweep.
-                folder = stack.enter_context(
-                    staged(out, RESULT_FILES, overwrite or (checkpoint / MANIFEST).exists())
-                )
+                may_replace = overwrite or (checkpoint / MANIFEST).exists()
+                results = stack.enter_context(results_folder(out, RESULT_FILES, may_replace, reads=[config]))
+                clear_leftovers(checkpoint)
         with stage("Sweeping") as report:
 
             def progress(done: int, total: int) -> None:
-                if (
-                    overwrite and jax.process_index() == 0
-                ):  # The old checkpoint is gone, so its table goes too.
-                    for name in RESULT_FILES:
-                        (out / name).unlink(missing_ok=True)
+                if overwrite and jax.process_index() == 0:
+                    results.discard_earlier()  # The old checkpoint is gone, so its table goes too.
                 report(f"{done} of {total} simulated studies")
 
             rows = table.sweep(settings, checkpoint=checkpoint, overwrite=overwrite, progress=progress)
         if not rows:
             return
-        write_csv(folder / "results.csv", rows)
+        write_csv(results.scratch / "results.csv", rows)
         for name, draw in FIGURES.items():
-            save_figure(draw(rows), folder / name)
+            save_figure(draw(rows), results.scratch / name)
     unfinished = sum(row["not_converged"] or 0 for row in rows)
-    print(f"Wrote {out}: {len(rows)} rows. Runs that did not converge, which are included: {unfinished}.")
+    say(f"Wrote {out}: {len(rows)} rows. Runs that did not converge, which are included: {unfinished}.")
 
 
 def _join(slurm: bool, coordinator: str | None, processes: int | None, process_id: int | None) -> None:

@@ -30,6 +30,10 @@ class Units:
         datetime | None,
         option("TIME", "Correct decay to this time. Default: the scan's start.", formats=TIME_FORMATS),
     ] = None
+    injection_time: Annotated[
+        datetime | None,
+        option("TIME", "For the DICOM result's SUV. Default: the file's.", formats=TIME_FORMATS),
+    ] = None
 
     def timed(self, scan: Scan) -> Scan:
         """The scan, with the user's times in place of the file's."""

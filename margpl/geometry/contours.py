@@ -16,6 +16,7 @@ _THICKEST_SLICE_MM = 12.0
 _FINEST_PIXEL_MM = 0.5
 _MOST_PIXELS = 256
 _MOST_VOXELS = 2**29
+_ROUNDING_PIXELS = 0.05
 
 
 def _inside(
@@ -29,6 +30,18 @@ def _inside(
     crossings = np.zeros((shape[0] + 1, shape[1]), int)
     np.add.at(crossings, (np.ceil(x + (row - y) * dx / dy).astype(int).clip(0, shape[0]), row), 1)
     return crossings.cumsum(axis=0)[:-1] % 2 == 1
+
+
+def _inside_or_on(
+    outlines: Sequence[Float[np.ndarray, "point 2"]], shape: Sequence[int]
+) -> Bool[np.ndarray, "x y"]:
+    """For outlines whose corners are pixel centres."""
+    inside = _inside([each.round() for each in outlines], shape)
+    for corners in (each.round().astype(int) for each in outlines):
+        for start, move in zip(corners, np.roll(corners, -1, axis=0) - corners, strict=True):
+            steps = max(np.gcd(*move), 1)
+            inside[*(start + np.arange(steps)[:, None] * move // steps).T] = True
+    return inside
 
 
 def _axes(outlines: Sequence[Outline]) -> Float[np.ndarray, "3 3"]:
@@ -84,10 +97,12 @@ def _on_slices(outlines: Sequence[Outline], lattice: Grid) -> Image | None:
         if shape.prod(dtype=float) > _MOST_VOXELS:
             return None
         values = np.zeros(shape, bool)
+        # Programs that trace a mask draw through the centres of its outermost voxels, which belong to it.
+        is_traced = np.delete(np.abs(points - points.round()), axis, axis=1).max() < _ROUNDING_PIXELS
         for k in np.unique(slices):
             drawn = [np.delete(indices[n] - start, axis, axis=1) for n in np.flatnonzero(slices == k)]
             plane = np.moveaxis(values, axis, 0)[k - start[axis]]
-            plane[:] = _inside(drawn, plane.shape)
+            plane[:] = (_inside_or_on if is_traced else _inside)(drawn, plane.shape)
         grid = Grid.from_affine((1, 1, 1), lattice.affine).window(start.tolist(), values.shape)
         return Image(values, grid) if values.any() else None
     return None

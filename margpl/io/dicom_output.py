@@ -31,8 +31,18 @@ _ALWAYS = (
 _IF_GIVEN = (
     *("SpecificCharacterSet", "IssuerOfPatientID", "PatientAge", "PatientSize", "PatientWeight"),
     *("PatientIdentityRemoved", "DeidentificationMethod", "DeidentificationMethodCodeSequence"),
-    *("StudyDescription", "TimezoneOffsetFromUTC", "PatientPosition"),
+    *("StudyDescription", "TimezoneOffsetFromUTC"),
 )
+# The parts of Patient Position, as SNOMED's codes (PS3.16, CID 20 and CID 21).
+_ENDS = {"HF": ("102540008", "headfirst"), "FF": ("102541007", "feet-first")}
+_SIDES = {
+    "S": ("40199007", "supine"),
+    "P": ("1240000", "prone"),
+    "DR": ("102535000", "right lateral decubitus"),
+    "DL": ("102536004", "left lateral decubitus"),
+}
+# With a shorter half-life, under a thousandth is left after a day, so the injection was within the last one.
+_LONGEST_SAME_DAY_HALF_LIFE = 2.4 * 3600
 _UNITS = {"BQML": ("Bq/ml", "Becquerels/milliliter"), "CNTS": ("{counts}", "Counts")}
 _LARGEST_STORED = 2**15 - 1
 
@@ -54,7 +64,57 @@ def _axial(image: Image) -> tuple[Float[np.ndarray, "x y z"], Float[np.ndarray, 
     return orientations.apply_orientation(values, turn), affine
 
 
-def _study(source: Dataset, half_life: float | None) -> Dataset:
+def _snomed(value: str, meaning: str) -> Dataset:
+    code = Dataset()
+    code.CodeValue, code.CodingSchemeDesignator, code.CodeMeaning = value, "SCT", meaning
+    return code
+
+
+def _state_position(study: Dataset, position: str) -> None:
+    """A PET series has codes for how the patient lies, and may not have Patient Position beside them."""
+    if position[:2] in _ENDS and position[2:] in _SIDES and not study.PatientOrientationCodeSequence:
+        lying = _snomed("102538003", "recumbent")
+        lying.PatientOrientationModifierCodeSequence = [_snomed(*_SIDES[position[2:]])]
+        study.PatientOrientationCodeSequence = [lying]
+        study.PatientGantryRelationshipCodeSequence = [_snomed(*_ENDS[position[:2]])]
+
+
+def injected_at(
+    source: Dataset, half_life: float | None, reference: datetime.datetime | None
+) -> datetime.datetime | None:
+    """When the tracer was given, if the day is certain. Many cameras note only the time of day."""
+    drug = next(iter(source.get("RadiopharmaceuticalInformationSequence") or ()), Dataset())
+    given, time = (
+        str(drug.get("RadiopharmaceuticalStartDateTime") or ""),
+        drug.get("RadiopharmaceuticalStartTime"),
+    )
+    if dated := moment(given[:8], given[8:14] or time):
+        return dated
+    if not (same_day := moment(source.get("AcquisitionDate"), time)):
+        return None
+    if reference and f"{reference:%H%M%S}" == f"{same_day:%H%M%S}":
+        return reference.replace(tzinfo=None)
+    acquired = moment(source.AcquisitionDate, source.get("AcquisitionTime"))
+    if (
+        acquired
+        and (half_life or float(drug.get("RadionuclideHalfLife") or np.inf)) < _LONGEST_SAME_DAY_HALF_LIFE
+    ):
+        return same_day - datetime.timedelta(days=same_day > acquired)
+    return None
+
+
+def _state_injection(series: Dataset, injected: datetime.datetime | None) -> None:
+    """Viewers take a time with no date for the scan's own day, so it is given with its date or not at all."""
+    for number, drug in enumerate(series.RadiopharmaceuticalInformationSequence):
+        if injected and number == 0:
+            drug.RadiopharmaceuticalStartDateTime = f"{injected:%Y%m%d%H%M%S}"
+            drug.RadiopharmaceuticalStartTime = f"{injected:%H%M%S}"
+        for end in ("Start", "Stop"):
+            if not drug.get(f"Radiopharmaceutical{end}DateTime"):
+                drug.pop(f"Radiopharmaceutical{end}Time", None)
+
+
+def _study(source: Dataset, half_life: float | None, has_tracer: bool) -> Dataset:
     """What the new series shares with the scan."""
     study = Dataset()
     for keyword in _ALWAYS + _IF_GIVEN:
@@ -64,8 +124,9 @@ def _study(source: Dataset, half_life: float | None) -> Dataset:
             setattr(study, keyword, None)
     study.remove_private_tags()
     study.decode()
-    if study.PatientGantryRelationshipCodeSequence:
-        study.pop("PatientPosition", None)  # The standard allows only one of the two.
+    _state_position(study, str(source.get("PatientPosition") or ""))
+    if has_tracer and not study.RadiopharmaceuticalInformationSequence:
+        study.RadiopharmaceuticalInformationSequence = [Dataset()]
     study.StudyInstanceUID = study.StudyInstanceUID or generate_uid()
     study.FrameOfReferenceUID = study.FrameOfReferenceUID or generate_uid()
     for drug in study.RadiopharmaceuticalInformationSequence:
@@ -81,17 +142,15 @@ def _study(source: Dataset, half_life: float | None) -> Dataset:
     return study
 
 
-def _state_decay(series: Dataset, reference_time: datetime.datetime | None) -> None:
+def _state_decay(
+    series: Dataset, reference_time: datetime.datetime | None, injected: datetime.datetime | None
+) -> None:
     """Viewers take START to mean corrected to the series' time, and ADMIN to the injection."""
     acquired = moment(series.AcquisitionDate, series.AcquisitionTime)
     start = reference_time and reference_time.replace(tzinfo=None)
     series.DecayCorrection, series.FrameReferenceTime = "NONE", 0
     if start:
         drug = next(iter(series.RadiopharmaceuticalInformationSequence), Dataset())
-        given = str(drug.get("RadiopharmaceuticalStartDateTime") or "")
-        injected = moment(
-            given[:8] or series.AcquisitionDate, given[8:14] or drug.get("RadiopharmaceuticalStartTime")
-        )
         elapsed = ((acquired or start) - start).total_seconds()
         series.DecayCorrectionDateTime = str(DT(start))
         series.DecayFactor = _decimals([2 ** (elapsed / float(drug.get("RadionuclideHalfLife") or np.inf))])
@@ -137,11 +196,13 @@ def write_dicom(
     *,
     half_life: float | None = None,
     corrections: Sequence[str] = (),
+    injection_time: datetime.datetime | None = None,
 ) -> None:
     """Write one file a slice into a new or empty folder, in the patient, study and frame of `source`.
 
     `reference_time` is the time that the values were decay-corrected to, if they were, and `half_life` is in
     seconds. `corrections` are DICOM's terms for the others that were made, such as "ATTN" and "SCAT".
+    `injection_time` takes the place of the source's, which is left out if its day is in doubt.
     """
     folder = Path(folder)
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
@@ -155,8 +216,10 @@ def write_dicom(
     # One slope for the series, since some viewers apply the first slice's to all.
     (slope,) = _decimals([np.abs(values).max() / _LARGEST_STORED or 1.0])
     with reading("The scan"):
-        series = _study(source or Dataset(), half_life)
-        _state_decay(series, reference_time)
+        series = _study(source or Dataset(), half_life, bool(half_life or injection_time))
+        injected = injection_time or injected_at(series, half_life, reference_time)
+        _state_injection(series, injected)
+        _state_decay(series, reference_time, injected)
     if not description.isascii():
         series.SpecificCharacterSet = "ISO_IR 192"
     attributes = {

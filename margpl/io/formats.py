@@ -5,9 +5,13 @@ from typing import Literal
 
 from margpl.errors import InputError
 
-Format = Literal["dicom", "interfile", "nifti", "nrrd"]
+Format = Literal["dicom", "interfile", "metaimage", "nifti", "nrrd"]
 
-_ENDINGS: dict[Format, tuple[str, ...]] = {"nifti": (".nii", ".nii.gz"), "nrrd": (".nrrd", ".nhdr")}
+_ENDINGS: dict[Format, tuple[str, ...]] = {
+    "nifti": (".nii", ".nii.gz", ".img", ".img.gz", ".hdr", ".hdr.gz", ".mgz", ".mgh"),
+    "nrrd": (".nrrd", ".nhdr"),
+    "metaimage": (".mha", ".mhd"),
+}
 
 
 def is_dicom(path: Path) -> bool:
@@ -29,9 +33,15 @@ def format_of(path: Path) -> Format:
         raise InputError(f"{path}: there is no such file.")
     if path.is_dir() or is_dicom(path):
         return "dicom"
-    if named := format_by_name(path):
-        return named
     with path.open("rb") as file:
-        if b":=" in file.read(2**12):
-            return "interfile"
-    raise InputError(f"{path}: this is not NIfTI (.nii, .nii.gz), NRRD, DICOM or an Interfile header.")
+        start = file.read(2**12)
+    # Interfile's headers have any name, .hdr among them. NIfTI's begin with their length, in binary.
+    named = format_by_name(path)
+    if b":=" in start and (named is None or (path.suffix.lower() == ".hdr" and b"\0" not in start[:4])):
+        return "interfile"
+    if named is None:
+        raise InputError(
+            f"{path}: this is not NIfTI (.nii, .nii.gz, .img), MGH, MetaImage, NRRD, DICOM or an "
+            "Interfile header."
+        )
+    return named

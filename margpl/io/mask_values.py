@@ -1,33 +1,56 @@
 """Telling from a volume's values whether it holds labels, probabilities or the grey levels of a scan."""
 
+from typing import NamedTuple
+
 import numpy as np
 from jaxtyping import Float, Int
+from scipy import ndimage
 
 from margpl.errors import InputError
 
+KINDS = ("labels", "probabilities")
 # What scaling to integers and back leaves of a whole number.
 _ROUNDING = 0.02
 # Cubic and sinc interpolation of a mask overshoot by about this much.
 _OVERSHOOT = 0.25
 _FEW_LEVELS = 8
+_LEAST_COHESION = 0.4
+_SAY_WHICH = "Say which, with --mask-values labels or --mask-values probabilities."
 _GREY = (
     "this looks like a grey-level image, not a mask. Give a binary mask, a label map, probabilities from 0 "
-    "to 1, or an RTSTRUCT."
+    "to 1, a DICOM SEG or an RTSTRUCT."
 )
 
 
-def _solidity(labels: Int[np.ndarray, "*grid"]) -> float:
-    """The share of a voxel's neighbours that have its value, for the median value.
+class _Texture(NamedTuple):
+    """Labels fill patches, whereas each level of a graded image is a thin shell between two others.
 
-    Labels fill solid regions, whereas each level of a graded image is scattered over a thin shell.
+    Attributes:
+        cohesion: For the median level, the share of its voxels' non-zero neighbours that have it too.
+        ramp: For the median level, the share of its voxels that lie between their neighbours along an axis.
+        unit_steps: The share of the changes between levels that are to the next whole number.
     """
-    levels, codes = np.unique(labels[labels > 0], return_inverse=True)
-    same = np.zeros(labels.shape, np.uint8)
-    for axis in range(labels.ndim):
-        along = np.moveaxis(labels, axis, 0)
-        np.moveaxis(same, axis, 0)[1:] += along[1:] == along[:-1]
-    shares = np.bincount(codes, same[labels > 0], len(levels)) / np.bincount(codes) / labels.ndim
-    return float(np.median(shares))
+
+    cohesion: float
+    ramp: float
+    unit_steps: float
+
+
+def _texture(labels: Int[np.ndarray, "*grid"]) -> _Texture:
+    labels = np.pad(labels[ndimage.find_objects((labels > 0).view(np.uint8))[0]], 1)
+    inside, own = np.flatnonzero(labels), labels[labels > 0]
+    codes = np.unique(own, return_inverse=True)[1]
+    strides = np.cumprod([1, *labels.shape[:0:-1]])
+    before, after = (labels.ravel()[inside + sign * strides[:, None]] for sign in (-1, 1))
+    beside = np.concatenate([before, after])
+    same, touching = (np.bincount(codes, each.sum(axis=0)) for each in (beside == own, beside > 0))
+    is_between = (np.sign(own - before) * np.sign(after - own) > 0).any(axis=0)
+    changes = np.abs(beside - own)[(beside > 0) & (beside != own)]
+    return _Texture(
+        float(np.median(np.where(touching, same / touching.clip(1), 1))),
+        float(np.median(np.bincount(codes, is_between) / np.bincount(codes))),
+        np.count_nonzero(changes == 1) / max(changes.size, 1),
+    )
 
 
 def _is_grey(values: Float[np.ndarray, "*grid"]) -> bool:
@@ -47,8 +70,41 @@ def _full_scale(top: float) -> float | None:
     return next((scale for scale in (100.0, 255.0) if 0.95 * scale <= top <= scale + _ROUNDING), None)
 
 
-def interpret(values: Float[np.ndarray, "*grid"]) -> Int[np.ndarray, "*grid"] | Float[np.ndarray, "*grid"]:
-    """Labels, as integers, or one region's membership, as floats in [0, 1]. Zero and NaN are outside."""
+def _as_labels(values: Float[np.ndarray, "*grid"]) -> Int[np.ndarray, "*grid"] | None:
+    is_whole = (
+        values.max() > 0.5 and values.min() > -0.5 and np.abs(values - np.rint(values)).max() <= _ROUNDING
+    )
+    return np.rint(values).astype(np.int32) if is_whole else None
+
+
+def _are_labels(labels: Int[np.ndarray, "*grid"]) -> bool:
+    """Whether whole numbers are plainly labels. False if they are plainly graded."""
+    levels, scale = len(np.unique(labels[labels > 0])), _full_scale(labels.max())
+    if levels <= 2 or (levels <= _FEW_LEVELS and not scale):
+        return True
+    texture = _texture(labels)
+    is_slow_ramp = bool(scale) and levels > 4 * _FEW_LEVELS and texture.unit_steps > 0.6
+    if texture.cohesion >= _LEAST_COHESION and texture.ramp < 0.5 and not is_slow_ramp:
+        return True
+    is_graded = texture.cohesion < _LEAST_COHESION and texture.ramp > 0.8 and levels > _FEW_LEVELS
+    if (is_graded and scale) or (texture.cohesion < _LEAST_COHESION and _is_grey(labels)):
+        return False
+    other = f"probabilities out of {scale:g}" if scale else "the grey levels of an image"
+    raise InputError(f"its {levels} values may be labels, or {other}. {_SAY_WHICH}")
+
+
+def are_shares(volumes: Float[np.ndarray, "volume *grid"]) -> bool:
+    """Whether several volumes share out every voxel, as tissue maps with their background do."""
+    return len(volumes) > 1 and bool(np.abs(np.nansum(volumes, axis=0) - 1).max() <= _ROUNDING)
+
+
+def interpret(
+    values: Float[np.ndarray, "*grid"], kind: str | None = None
+) -> Int[np.ndarray, "*grid"] | Float[np.ndarray, "*grid"]:
+    """Labels, as integers, or one region's membership, as floats in [0, 1]. Zero and NaN are outside.
+
+    `kind` is one of `KINDS`, or None to take whichever the values plainly are.
+    """
     values = np.where(np.isnan(values), 0, values)
     top = float(values.max())
     if not np.abs(values).max() < 2**31 or values.min() < -_OVERSHOOT * top:
@@ -57,22 +113,18 @@ def interpret(values: Float[np.ndarray, "*grid"]) -> Int[np.ndarray, "*grid"] | 
         return values
     if values.min() == top:
         raise InputError(f"every voxel is {top:g}, so it outlines nothing.")
-    scale = _full_scale(top)
-    if top > 0.5 and np.abs(values - np.rint(values)).max() <= _ROUNDING and values.min() > -0.5:
-        labels = np.rint(values).astype(np.int32)
-        levels = len(np.unique(labels[labels > 0]))
-        solidity = 1.0 if levels <= 2 else _solidity(labels)
-        if solidity >= (0.7 if scale else 0.4) or (levels <= _FEW_LEVELS and not scale):
-            return labels
-        if scale and (solidity >= 0.4 or levels <= _FEW_LEVELS) and not _is_grey(values):
-            raise InputError(
-                f"its {levels} values may be labels, or probabilities out of {scale:g}. Number labels from "
-                "1, or save probabilities as floats from 0 to 1."
-            )
-    elif np.minimum(np.abs(values), top - values).max() <= _ROUNDING * top:
+    scale, labels = _full_scale(top), None if kind == "probabilities" else _as_labels(values)
+    if labels is not None and (kind == "labels" or _are_labels(labels)):
+        return labels
+    is_binary = np.minimum(np.abs(values), top - values).max() <= _ROUNDING * top
+    if is_binary and (kind != "probabilities" or top > 1):
         return (values > top / 2).astype(np.float32)
-    if _is_grey(values):
-        raise InputError(_GREY)
+    if kind == "labels":
+        raise InputError(
+            "its values are not whole numbers, as labels are. Resample labels by nearest neighbour."
+        )
+    if kind is None and _is_grey(values):
+        raise InputError(f"{_GREY} If it does hold labels or probabilities, say which with --mask-values.")
     if top > 1 + _OVERSHOOT and not scale:
         raise InputError(
             f"its values, up to {top:.4g}, are neither labels nor probabilities. If it is not a grey-level "

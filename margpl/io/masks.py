@@ -1,4 +1,4 @@
-"""Regions that people already have: binary masks, label maps, probability maps and RTSTRUCTs."""
+"""Regions that people already have: binary masks, label maps, probability maps, SEGs and RTSTRUCTs."""
 
 import functools
 from collections import Counter
@@ -15,7 +15,7 @@ from margpl.geometry.grid import Grid
 from margpl.geometry.image import Image
 from margpl.io.formats import format_of
 from margpl.io.images import read_volumes
-from margpl.io.mask_values import interpret
+from margpl.io.mask_values import KINDS, are_shares, interpret
 
 MARGIN_VOXELS = 4
 
@@ -26,14 +26,21 @@ class _Region(NamedTuple):
     name: str
     label: str
     fill: Callable[[], Image]
+    is_background: bool = False
 
 
 def _drawn_regions(path: Path, anatomy_grid: Grid | None) -> list[_Region] | None:
+    from margpl.io.dicom.files import find_drawing, reading
     from margpl.io.dicom.structure_sets import read_structures
 
-    structures = read_structures(path)
-    if structures is None:
-        return None
+    with reading(path):
+        if (dataset := find_drawing(path)) is None:
+            return None
+    if dataset.Modality == "SEG":
+        from margpl.io.dicom.segmentations import read_segments
+
+        return [_Region(*segment) for segment in read_segments(Path(str(dataset.filename)))]
+    structures = read_structures(path, dataset)
     if not structures:
         raise InputError(f"{path}: this RTSTRUCT has no closed contours, only points, lines or empty ROIs.")
     with about(path):
@@ -44,30 +51,30 @@ def _drawn_regions(path: Path, anatomy_grid: Grid | None) -> list[_Region] | Non
     ]
 
 
-def _voxel_regions(path: Path) -> list[_Region]:
+def _voxel_regions(path: Path, kind: str | None) -> list[_Region]:
     volumes, grid = read_volumes(path)
     names = {}
     if format_of(path) == "nrrd":
-        from margpl.io.nrrd import segment_names
+        from margpl.io.itk_images import segment_names
 
         names = segment_names(path)
 
     def fill(values: np.ndarray, label: int) -> Image:
         return Image(values == label if values.dtype.kind == "i" else values, grid)
 
-    regions = []
+    regions, is_whole = [], are_shares(volumes)
     for index, volume in enumerate(volumes):
         with about(path if len(volumes) == 1 else f"{path}, volume {index + 1}"):
-            values = interpret(volume)
+            values = interpret(volume, kind or ("probabilities" if is_whole else None))
+        is_background = is_whole and values[np.ix_(*[[0, -1]] * grid.ndim)].mean() > 0.5
         labels = (
             np.unique(values[values > 0]).tolist() if values.dtype.kind == "i" else [1] * int(values.any())
         )
         for label in labels:
             parts = [label] if len(volumes) == 1 else [index + 1, label][: 1 + (len(labels) > 1)]
             number = ".".join(map(str, parts))
-            regions.append(
-                _Region(names.get((index, label), number), number, functools.partial(fill, values, label))
-            )
+            name = names.get((index, label), number)
+            regions.append(_Region(name, number, functools.partial(fill, values, label), is_background))
     if not regions:
         raise InputError(f"{path}: the mask is empty: every voxel is zero.")
     return regions
@@ -107,18 +114,28 @@ def _cropped(image: Image) -> Image:
 
 
 def read_masks(
-    path: str | Path, anatomy_grid: Grid | None = None, names: Sequence[str | int] = ()
+    path: str | Path,
+    anatomy_grid: Grid | None = None,
+    names: Sequence[str | int] = (),
+    *,
+    values: str | None = None,
+    background: bool = True,
 ) -> dict[str, Image]:
     """Each region's membership, from 0 to 1, on its bounding box and a margin of zeros.
 
     A mask keeps its own voxel lattice. An RTSTRUCT takes that of `anatomy_grid`, as read and before any
     transform, if it was drawn on those slices. `names` picks regions by name, label or ROI number.
+    `values` says whether the file holds "labels" or "probabilities", which is needed only where that is in
+    doubt. Without `background`, the map that fills what the others of a stack leave is taken only by name.
     """
+    if values not in (None, *KINDS):
+        raise InputError(f"A mask's values must be one of {', '.join(KINDS)}, not '{values}'.")
     path = Path(path)
     drawn = _drawn_regions(path, anatomy_grid) if format_of(path) == "dicom" else None
-    regions = _by_name(drawn or _voxel_regions(path))
+    regions = _by_name(drawn or _voxel_regions(path, values))
     with about(path):
-        chosen = [_choose(regions, str(name)) for name in names] or list(regions)
+        chosen = [_choose(regions, str(name)) for name in names]
+    chosen = chosen or [name for name, region in regions.items() if background or not region.is_background]
     masks = {}
     for name in chosen:
         with about(f"{path}, region {name!r}"):

@@ -1,4 +1,4 @@
-"""Writing results so that nothing earlier is lost, and nothing unfinished looks finished."""
+"""Writing tables and records, so that nothing unfinished looks finished."""
 
 import contextlib
 import csv
@@ -13,33 +13,48 @@ from typing import Any
 
 import numpy as np
 
-from margpl.errors import InputError
+from margpl.errors import InputError, printable
+
+UNFINISHED = ".unfinished-"
 
 
 @contextlib.contextmanager
 def staged(folder: Path, names: Sequence[str], overwrite: bool) -> Iterator[Path]:
-    """A scratch folder whose files move into `folder` if the block succeeds.
+    """A scratch folder whose files, `names`, move into `folder` if the block succeeds.
 
-    `names` are all the files that the block may write, in the order to move them. The last vouches for
-    the rest, so it is the first of the old ones to go, and the last of the new ones to arrive.
+    It takes no lock, and does not ask whose files it replaces. For a user's folder, see `results_folder`.
     """
     earlier = [name for name in names if (folder / name).exists()]
     if earlier and not overwrite:
         raise InputError(f"{folder / earlier[-1]} exists. Choose another --out, or pass --overwrite.")
+    with made_if_used(folder), tempfile.TemporaryDirectory(prefix=UNFINISHED, dir=folder) as scratch:
+        yield Path(scratch)
+        swap_in(Path(scratch), folder, names, earlier)
+
+
+@contextlib.contextmanager
+def made_if_used(folder: Path) -> Iterator[None]:
+    """Make the folder if it is missing, and take it away again if the block leaves it empty."""
     is_new = not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=folder) as scratch:
-            yield Path(scratch)
-            for name in reversed(earlier):
-                if (folder / name).exists():
-                    (folder / name).replace(Path(scratch, f"earlier-{name}"))
-            for name in names:
-                if Path(scratch, name).exists():
-                    Path(scratch, name).replace(folder / name)
+        yield
     finally:
         if is_new and not any(folder.iterdir()):
             folder.rmdir()
+
+
+def swap_in(scratch: Path, folder: Path, names: Sequence[str], earlier: Sequence[str]) -> None:
+    """Move the `earlier` files out of `folder`, and those of `names` that were written into it.
+
+    The last name vouches for the rest, so it is the first of the old to go and the last of the new to arrive.
+    """
+    for name in reversed(earlier):
+        if (folder / name).exists():
+            (folder / name).replace(scratch / f"earlier-{name}")
+    for name in names:
+        if (scratch / name).exists():
+            (scratch / name).replace(folder / name)
 
 
 def _plain(value: Any) -> Any:
@@ -71,7 +86,9 @@ def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
 
 def _inert(cell: Any) -> Any:
     """A spreadsheet would run text that starts like a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@")) else cell
+    if not isinstance(cell, str):
+        return cell
+    return "'" * cell.lstrip().startswith(tuple("=+-@")) + printable(cell)
 
 
 def versions() -> dict[str, str]:

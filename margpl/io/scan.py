@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from jaxtyping import Array, Float, Int
+from scipy.ndimage import shift
 
+from margpl.io.writers import Writer
 from margpl.projectors.pet_geometry import PetGeometry
 from margpl.projectors.spect_geometry import SpectGeometry
 
@@ -30,6 +32,8 @@ class Scan:
         frame_of_reference: The DICOM UID of the frame in which `geometry` is placed.
         notes: What was assumed, in sentences for the user.
         header: The DICOM header without its pixels. It identifies the patient.
+        writer: Whose conventions the file was read by.
+        is_orientation_assumed: Whether `scan_projector` is to check the orientation against the counts.
     """
 
     counts: Float[Array, "view *bins"]
@@ -43,6 +47,15 @@ class Scan:
     frame_of_reference: str | None = None
     notes: tuple[str, ...] = ()
     header: "Dataset | None" = dataclasses.field(default=None, repr=False)
+    writer: Writer | None = None
+    is_orientation_assumed: bool = False
+
+
+def axis_centred(
+    frames: Float[np.ndarray, "*frames column"], offset_in_pixels: float
+) -> Float[np.ndarray, "*frames column"]:
+    """Frames whose axis of rotation lay this far beyond their middle column, with the axis moved there."""
+    return shift(frames, (*[0] * (frames.ndim - 1), -offset_in_pixels), order=1, mode="nearest")
 
 
 def one_orbit(

@@ -8,8 +8,9 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from margpl.errors import InputError, about
-from margpl.io.interfile.header import Header, read_data, write_interfile
-from margpl.io.interfile.projections import position_keys, scanner_axes
+from margpl.io.interfile.data import read_data, write_interfile
+from margpl.io.interfile.header import Header
+from margpl.io.interfile.patient import position_keys, scanner_axes
 from margpl.io.limits import require_sane_size
 from margpl.projectors.pet_geometry import PetGeometry, Segment, mashing_angle
 
@@ -45,7 +46,7 @@ def is_sinogram(header: Header) -> bool:
     """Whether the header describes PET data other than an image, of a kind that can be read or not."""
     labels = " ".join(_labels(header))
     projected = "tangential" in labels or "segment" in labels or "sinogram" in labels
-    return projected or header.has(_LEAST) or _is_list_mode(header)
+    return projected or header.says("data format", "sinogram") or header.has(_LEAST) or _is_list_mode(header)
 
 
 def _labels(header: Header) -> list[str]:
@@ -92,6 +93,12 @@ def _refuse_other_kinds(header: Header) -> None:
         raise header.error("this holds several time frames. Write the one to reconstruct to its own file.")
     if header.text(_SHAPE, "cylindrical").lower() != "cylindrical":
         raise header.error(f"the scanner's geometry is {header.text(_SHAPE)}, but must be Cylindrical.")
+    if header.has("%SMS-MI header name space"):
+        raise header.error(
+            "this is a sinogram in Siemens' own layout. Have STIR write it again in its own, as stir_math -s "
+            "does, after uncompressing it with Siemens' tools if '%compression' is on."
+        )
+    header.require_neutral({"gantry tilt angle (degrees)": ("0",)}, "margpl models only an upright gantry.")
     if not header.has(_LEAST):
         raise header.error(f"this is not a sinogram in STIR's layout: it has no '{_LEAST}'.")
     if missing := [key for key in (_RINGS, _DETECTORS, _DIAMETER, _DEPTH, _SPACING) if not header.has(key)]:

@@ -11,31 +11,42 @@ from numpy.typing import ArrayLike
 from margpl.errors import InputError
 from margpl.io.frames import SWAP_LPS_RAS
 
+DIRECTIONS = ("anatomy-to-scan", "scan-to-anatomy")
 _LONGEST_TEXT = 2**20
 
 
-def read_transform(path: str | Path) -> Float[np.ndarray, "4 4"]:
+def read_transform(path: str | Path, direction: str | None = None) -> Float[np.ndarray, "4 4"]:
     """The matrix that takes a point of the anatomy to the scan's world, both in RAS mm.
 
-    A matrix in text is just that. An ITK file is what a registration of the anatomy (moving) to the CT
-    (fixed) saves: it takes points of the CT to the anatomy, in LPS.
+    `direction` says which way the file takes points. By default, a matrix in text (RAS) is "anatomy-to-scan",
+    and an ITK file (LPS) is "scan-to-anatomy", as saved by a registration with the CT fixed. NiftyReg's and
+    greedy's matrices are then "scan-to-anatomy" too.
     """
-    path = Path(path)
+    if direction not in (None, *DIRECTIONS):
+        raise InputError(
+            f"A transform's direction must be one of {', '.join(DIRECTIONS)}, not '{direction}'."
+        )
+    matrix, usual = stored_transform(Path(path))
+    return matrix if (direction or usual) == "anatomy-to-scan" else np.linalg.inv(matrix)
+
+
+def stored_transform(path: Path) -> tuple[Float[np.ndarray, "4 4"], str]:
+    """The file's own matrix in RAS mm, and the direction that its format usually has."""
     if not path.is_file():
         raise InputError(f"{path}: there is no such file.")
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         text = file.read(_LONGEST_TEXT)
     suffix = path.suffix.lower()
     if "\0" in text and suffix in (".mat", ".h5", ".hdf5"):
-        return _from_itk(path, path.read_bytes(), suffix)
+        return _from_itk(path, path.read_bytes(), suffix), "scan-to-anatomy"
     if re.search(r"^\s*Transform\s*:", text, re.MULTILINE):
-        return _from_itk(path, _itk_text(path, text).encode(), ".tfm")
+        return _from_itk(path, _itk_text(path, text).encode(), ".tfm"), "scan-to-anatomy"
     if suffix == ".mat":
         raise InputError(
             f"{path}: a text .mat is FSL's, which works in scaled voxels and not in the world. Convert it to "
             "ITK (c3d_affine_tool -fsl2ras -oitk) or, if it really is in RAS mm, rename it to .txt."
         )
-    return _checked(path, _matrix_in(path, text))
+    return _checked(path, _matrix_in(path, text)), "anatomy-to-scan"
 
 
 def _matrix_in(path: Path, text: str) -> Float[np.ndarray, "4 4"]:
@@ -85,12 +96,7 @@ def _from_itk(path: Path, content: bytes, suffix: str) -> Float[np.ndarray, "4 4
             f"{path}: this transform is not linear. Give a rigid or affine one, or warp the anatomy and "
             "masks with it first."
         )
-    return _other_convention(_checked(path, matrix_of(transform)))
-
-
-def _other_convention(matrix: Float[np.ndarray, "4 4"]) -> Float[np.ndarray, "4 4"]:
-    """From ITK's direction and frame to ours, or back."""
-    return SWAP_LPS_RAS @ np.linalg.inv(matrix) @ SWAP_LPS_RAS
+    return SWAP_LPS_RAS @ _checked(path, matrix_of(transform)) @ SWAP_LPS_RAS
 
 
 def _checked(path: Path, matrix: Float[np.ndarray, "4 4"]) -> Float[np.ndarray, "4 4"]:
@@ -116,5 +122,8 @@ def write_transform(path: str | Path, matrix: ArrayLike) -> None:
     path = Path(path)
     if path.suffix not in (".tfm", ".txt", ".mat", ".h5"):
         raise InputError(f"{path}: the name of a transform must end in .tfm, .txt, .mat or .h5.")
-    itk = _other_convention(_checked(path, np.asarray(matrix, float)))
-    sitk.WriteTransform(sitk.AffineTransform(itk[:3, :3].ravel().tolist(), itk[:3, 3].tolist()), str(path))
+    itk = SWAP_LPS_RAS @ np.linalg.inv(_checked(path, np.asarray(matrix, float))) @ SWAP_LPS_RAS
+    transform = sitk.AffineTransform(itk[:3, :3].ravel().tolist(), itk[:3, 3].tolist())
+    with tempfile.TemporaryDirectory() as folder:  # SimpleITK aborts the process on a name that is not UTF-8.
+        sitk.WriteTransform(transform, str(copy := Path(folder, f"transform{path.suffix}")))
+        path.write_bytes(copy.read_bytes())

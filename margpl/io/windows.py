@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from scipy.ndimage import gaussian_filter
 
-from margpl.errors import InputError, about
-from margpl.io.nuclides import NUCLIDES, Nuclide, nuclides_named
+from margpl.errors import InputError, about, printable
+from margpl.io.nuclides import NUCLIDES, Nuclide, effective_energy, nuclides_named
 from margpl.io.scan import Scan
 from margpl.projectors.spect_geometry import SpectGeometry
 
@@ -30,7 +30,9 @@ class Window(NamedTuple):
 
     def __str__(self) -> str:
         limits = " and ".join(f"{low:g}–{high:g} keV" for low, high in self.ranges)
-        return f"window {self.number} ({', '.join(filter(None, [limits or 'no limits', self.name]))})"
+        return (
+            f"window {self.number} ({', '.join(filter(None, [limits or 'no limits', printable(self.name)]))})"
+        )
 
     @property
     def width(self) -> float:
@@ -65,18 +67,51 @@ def photopeak_scan(
     if len(windows) > 1:
         notes.insert(0, f"The photopeak is {peak}.")
     scatter = None if noisy is None else _smoothed(*noisy, geometry)
-    energies = peak.lines(nuclides) or [(low + high) / 2 for low, high in peak.ranges]
-    if len(energies) > 1:
-        notes.append(f"The window sums several photopeaks. Their mean is {np.mean(energies):.0f} keV.")
+    energy, more_notes = _energy(peak, nuclides, is_only_window=len(windows) == 1)
     sources = [nuclide for nuclide in nuclides if peak.lines([nuclide])] or nuclides
     return Scan(
         jnp.asarray(peak.counts.reshape(geometry.data_shape), float),
         geometry,
         scatter=None if scatter is None else jnp.asarray(scatter.reshape(geometry.data_shape), float),
-        energy_kev=float(np.mean(energies)) if energies else None,
+        energy_kev=energy,
         half_life=sources[0].half_life if len(sources) == 1 else None,
-        notes=tuple(notes),
+        notes=(*notes, *more_notes),
     )
+
+
+def unless_corrected(
+    selection: Selection, stops: Int[np.ndarray, " view"], for_scatter: bool, for_decay: bool
+) -> tuple[Selection, Int[np.ndarray, " view"], list[str]]:
+    """The choices and the views' places in time, so that nothing is corrected twice."""
+    notes = []
+    if for_scatter and selection.scatter == "auto":
+        selection = selection._replace(scatter="none")
+        notes.append("The file is already corrected for scatter, so none is estimated.")
+    if for_decay:
+        stops = np.zeros_like(stops)
+        notes.append("The file is already corrected for decay, which is taken to be to the scan's start.")
+    return selection, stops, notes
+
+
+def _energy(
+    peak: Window, nuclides: Sequence[Nuclide], is_only_window: bool
+) -> tuple[float | None, list[str]]:
+    """The photons' energy, if the window and the nuclide tell it."""
+    if not peak.ranges:
+        lines = [line for nuclide in nuclides for line in nuclide.lines_kev]
+        return lines[0] if is_only_window and len(lines) == 1 else None, []
+    if not nuclides and len(peak.ranges) > 1:  # Several ranges may fit only one nuclide.
+        fitting = [nuclide for nuclide in NUCLIDES if len(peak.lines([nuclide])) == len(peak.ranges)]
+        nuclides = fitting if len(fitting) == 1 else []
+    sources = [nuclide for nuclide in nuclides if peak.lines([nuclide])]
+    if not sources and len(peak.ranges) == 1:
+        return sum(peak.ranges[0]) / 2, []
+    if len(sources) != 1:
+        return None, ["The window sums photons of several energies, in shares that are not known."]
+    lines, yields = peak.lines(sources), dict(zip(sources[0].lines_kev, sources[0].yields, strict=True))
+    energy = effective_energy(lines, [yields[line] for line in lines])
+    summed = f"The window sums several photopeaks. Weighted by their counts, they act as {energy:.0f} keV."
+    return energy, [summed] * (len(lines) > 1)
 
 
 def _require_counts(window: Window) -> None:
@@ -142,6 +177,11 @@ def _scatter(
     method, dew_weight = selection.scatter, selection.dew_weight
     if method == "none":
         return None, []
+    if nuclides and not any(nuclide.lines_kev for nuclide in nuclides) and dew_weight is None:
+        reason = f"{nuclides[0].name}'s bremsstrahlung has no photopeak, so windows give no scatter estimate."
+        if method != "auto":
+            raise InputError(f"{reason} Give one as --additive, or a measured --dew-weight.")
+        return None, [reason]
     lower, upper = _sides(peak, [window for window in windows if not window.lines(nuclides)])
     if lower is None and method == "auto" and dew_weight is None:
         unused = "No other window adjoins the photopeak from below, so none gives a scatter estimate."
@@ -159,6 +199,11 @@ def _scatter(
     variance = sum(weight**2 * side.counts.sum(dtype=float) for weight, side in terms)
     formula = " + ".join(f"{weight:.3g} × {side}" for weight, side in terms)
     share = estimate.sum() / max(peak.counts.sum(), 1e-30)
+    if share >= 1:
+        raise InputError(
+            f"the scatter estimate, {formula}, is {share:.0%} of the counts, so {peak} is no photopeak. "
+            "Choose another with --window, or use --scatter none."
+        )
     return (estimate, variance), [f"Scatter is estimated as {formula}: {share:.0%} of the counts."]
 
 

@@ -189,9 +189,9 @@ def test_real_dicom_equals_its_nifti(data, modality):
 
 
 def test_an_unknown_format_is_told_what_is_read(tmp_path):
-    (tmp_path / "a.mha").write_text("ObjectType = Image")
+    (tmp_path / "a.vtk").write_text("# vtk DataFile Version 3.0")
     with pytest.raises(mp.InputError, match=r"not NIfTI.*NRRD, DICOM or an Interfile"):
-        mp.read_image(tmp_path / "a.mha")
+        mp.read_image(tmp_path / "a.vtk")
 
 
 def test_a_real_nm_reconstruction_agrees_with_itk(data):

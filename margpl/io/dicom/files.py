@@ -111,13 +111,15 @@ def find_series(path: Path) -> list[pydicom.FileDataset]:
     ]
 
 
-def find_structure_set(path: Path) -> pydicom.FileDataset | None:
-    """The RTSTRUCT that is this file, or the only one in this folder."""
+def find_drawing(path: Path) -> pydicom.FileDataset | None:
+    """The RTSTRUCT or SEG that is this file, or the only one in this folder."""
     headers = _headers(path.rglob("*")) if path.is_dir() else [open_dicom(path)]
-    found = [header for header in headers if header.get("Modality") == "RTSTRUCT"]
+    found = [header for header in headers if header.get("Modality") in ("RTSTRUCT", "SEG")]
+    # Beside an RTSTRUCT, a SEG is taken only by its own name.
+    found = [header for header in found if header.Modality == "RTSTRUCT"] or found
     if len(found) > 1:
         listed = ", ".join(str(header.filename) for header in found)
-        raise InputError(f"{path}: it holds several RTSTRUCTs ({listed}). Give the one meant.")
+        raise InputError(f"{path}: it holds several {found[0].Modality}s ({listed}). Give the one meant.")
     return found[0] if found else None
 
 
@@ -126,7 +128,7 @@ def read_frame_of_reference(path: Path) -> str | None:
         if path.is_dir() and any(map(_is_slices, _headers(path.rglob("*")))):
             header = find_series(path)[0]
         else:
-            header = find_structure_set(path) or (find_series(path)[0] if path.is_dir() else open_dicom(path))
+            header = find_drawing(path) or (find_series(path)[0] if path.is_dir() else open_dicom(path))
         frames = {
             roi.get("ReferencedFrameOfReferenceUID") for roi in header.get("StructureSetROISequence", ())
         }

@@ -4,10 +4,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from pydicom import Dataset
 
 from margpl.errors import InputError
 from margpl.geometry.contours import Outline
-from margpl.io.dicom.files import find_structure_set, reading
+from margpl.io.dicom.files import reading
 from margpl.io.frames import SWAP_LPS_RAS
 
 _FARTHEST_MM = 1e4
@@ -19,12 +20,9 @@ class Structure(NamedTuple):
     outlines: list[Outline]
 
 
-def read_structures(path: Path) -> list[Structure] | None:
-    """Each ROI that encloses something, in RAS mm. None if the DICOM file or folder holds no RTSTRUCT."""
+def read_structures(path: Path, dataset: Dataset) -> list[Structure]:
+    """Each ROI that encloses something, in RAS mm."""
     with reading(path):
-        dataset = find_structure_set(path)
-        if dataset is None:
-            return None
         names = {int(roi.ROINumber): roi.get("ROIName") or "" for roi in dataset.StructureSetROISequence}
         outlines: dict[int, list[Outline]] = {number: [] for number in names}
         for roi in dataset.ROIContourSequence:

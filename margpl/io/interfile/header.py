@@ -1,24 +1,20 @@
-"""Interfile's `key := value` headers, and the raw arrays that they describe."""
+"""Interfile's `key := value` headers."""
 
 import codecs
+import contextlib
 import dataclasses
-import math
 import os
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path, PureWindowsPath
 from typing import TypeVar
 
 import numpy as np
 
 from margpl.errors import InputError
-from margpl.io.limits import require_sane_size
 
 T = TypeVar("T")
-
-_KINDS = {"float": "f", "short float": "f", "long float": "f", "signed integer": "i", "unsigned integer": "u"}
-_BYTE_ORDERS = {"littleendian": "<", "bigendian": ">"}
 
 
 def _plain(text: str) -> str:
@@ -37,10 +33,11 @@ def _as_numbers(text: str) -> tuple[float, ...]:
 
 @dataclasses.dataclass(frozen=True)
 class Header:
-    """A header's values by key. A key may come several times."""
+    """A header's values by key. A key may come several times. `remarks` are keys that are commented out."""
 
     path: Path
     entries: Mapping[str, list[str]]
+    remarks: Mapping[str, list[str]] = dataclasses.field(default_factory=dict)
 
     def error(self, problem: str) -> InputError:
         return InputError(f"{self.path}: {problem}")
@@ -92,6 +89,39 @@ class Header:
             raise self.error(f"'{key}' must be positive, between 1e-6 and 1e6, not {value:g}.")
         return value
 
+    def positive(self, *synonyms: str) -> float | None:
+        """A positive number, if there is one. Writers put 0, −1 or a word for what they do not know."""
+        with contextlib.suppress(InputError):
+            return self.length(self.first_of(*synonyms))
+        return None
+
+    def values(self, key: str) -> list[str]:
+        return self.entries.get(_plain(key), [])
+
+    def says(self, key: str, *words: str) -> bool:
+        return bool(set(map(_plain, self.values(key))) & set(map(_plain, words)))
+
+    def require_neutral(self, neutral: Mapping[str, tuple[str, ...]], remedy: str) -> None:
+        """Refuse any of these keys by name, unless it has one of the values that change nothing."""
+        for key, allowed in neutral.items():
+            for value in self.values(key):
+                if (_as_numbers(value) or _plain(value)) not in [
+                    _as_numbers(a) or _plain(a) for a in allowed
+                ]:
+                    raise self.error(f"'{key} := {value}' is not supported. {remedy}")
+
+    def with_remarks(self, *keys: str) -> "Header":
+        """This header, with those of the keys that it has only as remarks."""
+        remarked = {key: self.remarks[key] for key in map(_plain, keys) if key in self.remarks}
+        return dataclasses.replace(self, entries={**remarked, **self.entries})
+
+    def file_named_by(self, key: str) -> Path | None:
+        name = self.text(key).strip('"')
+        # Headers often keep the folder of the computer that wrote them, and names may be Latin-1 on disk too.
+        names = [name, os.fsdecode(name.encode("latin-1", "replace"))]
+        paths = [self.path.parent / each for one in names for each in (one, PureWindowsPath(one).name)]
+        return next(filter(os.path.isfile, paths), None)  # Unlike Path's, this test takes any text.
+
     def first_of(self, *keys: str) -> str:
         """The first of these synonyms that the header has, or else the usual one."""
         return next(filter(self.has, keys), keys[0])
@@ -105,71 +135,27 @@ def _decoded(line: bytes) -> str:
         return line.decode("latin-1")
 
 
-def read_header(path: Path) -> Header:
-    with path.open("rb") as file:
-        # The data may follow the header in the same file.
-        lines = file.read(2**20).removeprefix(codecs.BOM_UTF8).splitlines()
-    text = "\n".join(_decoded(line.partition(b";")[0]) for line in lines)
+def _entries(lines: Iterable[str]) -> dict[str, list[str]]:
     entries = defaultdict(list)
-    for line in re.sub(r"\\[ \t]*\n(?!.*:=)", "", text).split("\n"):
+    for line in lines:
         key, assigned, value = line.partition(":=")
         if _plain(key) == "endofinterfile":
             break
         if assigned and value.strip():
             entries[_plain(key)].append(value.strip())
-    header = Header(path, dict(entries))
+    return dict(entries)
+
+
+def read_header(path: Path) -> Header:
+    with path.open("rb") as file:
+        # The data may follow the header in the same file.
+        lines = file.read(2**20).removeprefix(codecs.BOM_UTF8).splitlines()
+    parts = [line.partition(b";") for line in lines]
+    text = re.sub(r"\\[ \t]*\n(?!.*:=)", "", "\n".join(_decoded(before) for before, _, _ in parts))
+    remarks = [_decoded(after).lstrip("# ") for before, _, after in parts if not before.strip()]
+    header = Header(path, _entries(text.split("\n")), _entries(remarks))
     if not header.has("name of data file"):
         raise header.error(
             "this is not an Interfile header in UTF-8 or ASCII: it has no 'name of data file'."
         )
     return header
-
-
-def read_data(header: Header, shape: tuple[int, ...]) -> np.ndarray:
-    """The header's data as float32, in C order. The file must hold exactly that many values."""
-    require_sane_size(header.path, shape)
-    kind = header.choice("number format", _KINDS)
-    size = header.count("number of bytes per pixel")
-    if size not in ((4, 8) if kind == "f" else (1, 2, 4, 8)):
-        raise header.error(f"there is no {header.text('number format')} of {size} bytes.")
-    order = header.choice("imagedata byte order", _BYTE_ORDERS, default="bigendian")
-    blocks = header.count("data starting block", 0, least=0)
-    offset_key = header.first_of("data offset in bytes", "data offset in bytes [1]")
-    offset = header.count(offset_key, 2048 * blocks, least=0)
-
-    name = header.text("name of data file").strip('"')
-    # Headers often keep the folder of the computer that wrote them. Unlike Path's, this test takes any text.
-    paths = [header.path.parent / each for each in (name, PureWindowsPath(name).name)]
-    path = next(filter(os.path.isfile, paths), None)
-    if path is None:
-        raise header.error(f"its data file '{name}' is missing.")
-    needed, found = math.prod(shape) * size, path.stat().st_size - offset
-    if found != needed:
-        cause = "is truncated" if found < needed else "is too long (several windows, heads or frames?)"
-        raise header.error(f"the data file {path.name} {cause}: it has {found} bytes, not {needed}.")
-    values = np.fromfile(path, f"{order}{kind}{size}", offset=offset).reshape(shape)
-    scale = header.number("image scaling factor [1]", 1.0)
-    with np.errstate(over="ignore", invalid="ignore"):  # The callers refuse what is not finite.
-        return values.astype(np.float32) * np.float32(scale)
-
-
-def write_interfile(path: Path, data_path: Path, keys: Mapping[str, object], values: np.ndarray) -> None:
-    """Write `values` as float32 in C order, and then the header, so that no header lacks its data."""
-    common = {
-        "!INTERFILE": "",
-        "!imaging modality": "nucmed",
-        "!version of keys": "3.3",
-        "name of data file": data_path.name,
-        "!GENERAL DATA": "",
-        "!GENERAL IMAGE DATA": "",
-        "!type of data": "Tomographic",
-        "imagedata byte order": "LITTLEENDIAN",
-        **({} if keys.get("!type of data") == "PET" else {"!SPECT STUDY (General)": ""}),
-        "!number format": "float",
-        "!number of bytes per pixel": 4,
-    }
-    if ";" in data_path.name:
-        raise InputError(f"{path}: an Interfile name cannot hold ';', which starts a comment.")
-    np.asarray(values, "<f4").tofile(data_path)
-    lines = (f"{key} := {value}\n" for key, value in {**common, **keys, "!END OF INTERFILE": ""}.items())
-    path.write_text("".join(lines), encoding="utf-8")
