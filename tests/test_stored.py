@@ -44,7 +44,10 @@ def test_a_finished_sweep_gives_its_table_and_takes_no_new_runs(margpl, tmp_path
             return next(csv.DictReader(file))
 
     out = shutil.copytree(STORED / "sweep", tmp_path / "out", copy_function=shutil.copyfile)
+    (mine := out / "checkpoint/batch-mine.npz").write_text("mine")
     assert margpl("sweep", STORED / "sweep.toml", "--out", out) is None
+    assert mine.read_text() == "mine"
+    mine.unlink()
     assert figures(STORED / "sweep").items() <= figures(out).items() and "margpl 0.1.0 saved" in caplog.text
     config = mp.read_sweep(STORED / "sweep.toml")
     with pytest.raises(mp.InputError, match="different seed"):

@@ -28,7 +28,7 @@ def keeping_compiled_code() -> Iterator[None]:
         elif fault[1] == "reading":
             # The warning names only the function. JAX compiles it next, and then writes the entry anew.
             with contextlib.suppress(OSError):
-                for entry in Path(jax.config.jax_compilation_cache_dir).glob(f"{fault[2]}-*-cache"):
+                for entry in Path(jax.config.values["jax_compilation_cache_dir"]).glob(f"{fault[2]}-*-cache"):
                     entry.unlink()
 
     with warnings.catch_warnings():

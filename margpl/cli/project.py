@@ -71,7 +71,7 @@ def project(
         geometry = scan.geometry.placed_on(activity.grid)
         with stage("Projecting"):
             if isinstance(geometry, PetGeometry):
-                require_model_fits(geometry, activity.grid, mu and mu.grid)
+                require_model_fits(geometry, activity.grid, mu)
                 projector = pet_projector(geometry, mu=mu, blur=pet_blur(blur), grid=activity.grid)
                 console.print(
                     f"The values are taken per {activity.grid.spacing[0]:.4g} mm of line, a voxel's width."
@@ -87,7 +87,7 @@ def project(
 
 def _spect_counts(activity: Image, geometry: SpectGeometry, mu: Image | None, blur: Collimator) -> jax.Array:
     width = width_to_hold(geometry, activity)
-    require_model_fits(geometry, geometry.grid(width), mu and mu.grid)
+    require_model_fits(geometry, geometry.grid(width), mu)
     require_resamplable("image", activity.grid, geometry.grid(width))
     projector = spect_projector(geometry, mu=mu, collimator=blur, width=width)
     per_voxel = (projector.grid.voxel_size / activity.grid.voxel_size) ** activity.grid.ndim

@@ -59,7 +59,7 @@ def has_dicom_result(projections: Path, ct: Path | None) -> bool:
 def on_injection(scan: Scan, calibration: Calibration | None, injected: datetime | None) -> list[str]:
     if scan.header is None or calibration is None or injected:
         return []
-    from margpl.io.dicom_output import injected_at
+    from margpl.io.dicom.injection import injected_at
 
     unknown = "The day of the injection is not known, so the DICOM result gives no SUV. Add --injection-time."
     return [] if injected_at(scan.header, scan.half_life, calibration.reference) else [unknown]
@@ -75,7 +75,8 @@ def write_dicom_result(
 ) -> None:
     """A series in the study and frame of the projections or, if they are not DICOM, of the CT."""
     from margpl.io.dicom.files import find_series
-    from margpl.io.dicom_output import acquired_at, write_dicom
+    from margpl.io.dicom.inherited import acquired_at
+    from margpl.io.dicom_output import write_dicom
 
     ct, source = physics.map_file, copy.deepcopy(scan.header)
     if source is None:

@@ -19,7 +19,6 @@ from margpl.sweeps import table
 from margpl.sweeps.checkpoint import MANIFEST
 from margpl.sweeps.config import read_sweep
 from margpl.sweeps.devices import failing_together
-from margpl.sweeps.size import require_sweep_fits
 
 FIGURES = {"bias_variance": bias_variance_figure, "rmse_maps": rmse_map_figure}
 RESULT_FILES = (*(f"{name}.{kind}" for name in FIGURES for kind in ("png", "pdf")), "results.csv")
@@ -50,7 +49,6 @@ def sweep(
     """Run a grid of simulations. Run the same command again to resume it."""
     settings, checkpoint = read_sweep(config), out / "checkpoint"
     _join(slurm, coordinator, processes, process_id)
-    require_sweep_fits(settings)
     with contextlib.ExitStack() as stack:
         with failing_together():
             if jax.process_index() == 0:

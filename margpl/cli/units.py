@@ -44,6 +44,8 @@ class Units:
             )
         if self.half_life is not None and scan.seconds is None and self.seconds_per_view is None:
             raise InputError("--half-life needs --seconds-per-view, which the projections do not give.")
+        if self.injection_time and not (self.scan_start or scan.start):
+            raise InputError("--injection-time needs --scan-start, which the projections do not give.")
         return dataclasses.replace(
             scan,
             seconds=scan.seconds if self.seconds_per_view is None else self.seconds_per_view,

@@ -6,6 +6,7 @@ import numpy as np
 
 from margpl.errors import InputError
 from margpl.geometry.grid import Grid
+from margpl.geometry.image import Image
 from margpl.io.limits import dimensions, require_memory
 from margpl.io.scan import Geometry
 from margpl.projectors.spect_geometry import SpectGeometry
@@ -40,15 +41,15 @@ def require_resamplable(name: str, source: Grid, target: Grid) -> None:
         )
 
 
-def require_model_fits(geometry: Geometry, grid: Grid, mu: Grid | None) -> None:
-    """Refuse a model for an image on `grid`, with attenuation on `mu`, that this machine cannot hold."""
+def require_model_fits(geometry: Geometry, grid: Grid, mu: Image | None) -> None:
+    """Refuse a model for an image on `grid` that this machine cannot hold."""
     subject = f"An image of {dimensions(grid.shape)} voxels of {grid.spacing[0]:.3g} mm"
     needed, width = model_bytes(geometry, grid), grid.shape[0]
     if mu is not None:
-        require_resamplable("attenuation map", mu, grid)
+        require_resamplable("attenuation map", mu.grid, grid)
     if mu is not None and isinstance(geometry, SpectGeometry):
         # Tissue attenuates out to the orbit, however narrow the image is.
-        reach = np.abs(mu.corners() - grid.centre[: grid.ndim])[:, :2].max()
+        reach = np.abs(mu.grid.corners() - grid.centre[: grid.ndim])[:, :2].max()
         width = max(width, math.ceil(2 * min(reach, max(geometry.radii)) / geometry.bin_size))
         needed += _BYTES_PER_VOXEL * width**2 * geometry.rows / 2
     require_memory(needed, subject, _REMEDY)

@@ -111,7 +111,7 @@ def deviances(
     slabs = min(_SLABS, geometry.rows)
     coarse_mu = _coarse_map(geometry, mu, slabs)
     # Where the map stops short of the scan, it says nothing of the body.
-    has_tissue = (coarse_mu > TISSUE_PER_CM).any(axis=(0, 1))
+    has_tissue = coarse_mu.max(axis=(0, 1)) > TISSUE_PER_CM
     kept = has_tissue & has_tissue[::-1]
     pooled = _pooling(geometry.bins, _BINS) @ np.atleast_3d(counts) @ _pooling(geometry.rows, slabs).T
     views = np.flatnonzero(pooled[..., kept].any(axis=(1, 2)))

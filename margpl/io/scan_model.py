@@ -54,7 +54,7 @@ def scan_projector(
             "Give the CT that was taken with this scan, at the same bed position."
         )
     if isinstance(geometry, PetGeometry):
-        require_model_fits(geometry, geometry.grid(width, voxel), mu and mu.grid)
+        require_model_fits(geometry, geometry.grid(width, voxel), mu)
         return pet_projector(
             geometry, mu=mu, norm=norm, blur=pet_blur(blur), grid=geometry.grid(width, voxel)
         )
@@ -62,7 +62,7 @@ def scan_projector(
         raise InputError("A SPECT image has the detector's pixel size. --voxel is for PET.")
     if width is None and mu is not None:
         width = width_to_hold(geometry, Image(mu.values > TISSUE_PER_CM, mu.grid))
-    require_model_fits(geometry, geometry.grid(width), mu and mu.grid)
+    require_model_fits(geometry, geometry.grid(width), mu)
     if mu is not None and scan.writer is not None:
         attenuation_per_mm(mu)  # A map in other units is refused for that, before it is taken as evidence.
         _require_map_fits(scan, geometry, mu)

@@ -9,7 +9,9 @@ from jaxtyping import Float
 
 from margpl.methods.table import METHODS
 from margpl.sweeps.config import Sweep
+from margpl.sweeps.devices import failing_together
 from margpl.sweeps.runs import Runs, run_sweep
+from margpl.sweeps.size import require_sweep_fits
 
 Row = dict[str, Any]
 Samples = Float[np.ndarray, " realisation"]
@@ -70,5 +72,7 @@ def sweep(config: Sweep, **options: Any) -> list[Row]:
     the first get no rows. The options are `phantom`, a `checkpoint` folder from which to resume,
     `overwrite` and `progress`, as in `run_sweep`.
     """
+    with failing_together():
+        require_sweep_fits(config, options.get("phantom"))
     runs = run_sweep(config, **options)
     return [] if runs is None else tabulate(runs)

@@ -1,7 +1,6 @@
 """The DICOM series that `reconstruct` writes, from each kind of source."""
 
 import shutil
-import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +9,7 @@ import pytest
 
 import margpl as mp
 from tests.dicom_files import item, write_nm
-from tests.io.dicom_support import FRAME, save_series
+from tests.io.dicom_support import FRAME, assert_valid_pet, save_series
 
 GEOMETRY = mp.SpectGeometry.circular(8, 12, 1, 5.0, 60.0)
 RUN = ("--psf", "0,0", "--ct", "ct", "--method", "osem", "--subsets", 2, "--calibration", 9, "--out", "out")
@@ -26,8 +25,7 @@ def ct(tmp_path, monkeypatch):
 def result():
     """The first slice, which must pass dciodvfy where that is installed."""
     if shutil.which("dciodvfy"):
-        report = subprocess.run(["dciodvfy", "out/activity-dicom/0001.dcm"], capture_output=True, text=True)
-        assert "PETImage" in report.stderr and "Error" not in report.stderr, report.stderr
+        assert_valid_pet(Path("out/activity-dicom/0001.dcm"))
     return pydicom.dcmread("out/activity-dicom/0001.dcm")
 
 
@@ -42,6 +40,9 @@ def test_from_interfile_and_a_dicom_ct(margpl):
     assert found.PatientGantryRelationshipCodeSequence[0].CodeMeaning == "feet-first"
     assert found.RadiopharmaceuticalInformationSequence[0].RadionuclideHalfLife == 160 * 3600
     assert found.DecayCorrection == "START"
+    assert "needs --scan-start" in margpl(
+        "reconstruct", "scan.hs", *RUN, "--overwrite", "--injection-time", "2020-01-02T09:00"
+    )
 
 
 @pytest.mark.parametrize(

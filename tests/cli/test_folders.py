@@ -3,7 +3,6 @@
 import csv
 import json
 import os
-import resource
 import shutil
 import signal
 import subprocess
@@ -12,7 +11,6 @@ from pathlib import Path
 
 import jax
 import numpy as np
-import psutil
 import pytest
 from jax.experimental.compilation_cache import compilation_cache
 
@@ -103,7 +101,8 @@ def test_one_run_holds_a_folder_and_a_killed_one_leaves_nothing_for_long(margpl)
     holder = (
         "import pathlib, time; from margpl import cli; from margpl.io.folders import results_folder\n"
         "def hold(**_):\n"
-        "    with results_folder(pathlib.Path('out'), ['run.json'], False): print(flush=True); time.sleep(600)\n"
+        "    with results_folder(pathlib.Path('out'), ['run.json'], False):\n"
+        "        print(flush=True); time.sleep(600)\n"
         "cli.app = hold; cli.main()"
     )
     for way, leftovers in [(signal.SIGTERM, 0), (signal.SIGKILL, 1)]:
@@ -149,39 +148,6 @@ def test_a_damaged_compile_cache_is_mended(tmp_path):
         jax.config.update("jax_compilation_cache_dir", usual)
 
 
-@pytest.mark.skipif(not psutil.LINUX, reason="the cap is Linux's")
-def test_a_job_too_large_is_refused_before_it_takes_the_memory(margpl):
-    users_file("cube.toml", "[scanner]\ndimensions = 3\nsize = 512")
-    users_file("many.toml", "realisations = 1_000_000_000_000")
-    users_file("fine.hs", Path("scan.hs").read_text().replace(":= 5.0", ":= 0.04"))
-    mp.write_image("body.nii", mp.Image(np.full((12, 12), 0.15), mp.Grid.centred((12, 12), 20.0)))
-    users_file(
-        "huge.hv",
-        "name of data file := scan.s\n"
-        + "".join(
-            f"matrix size [{axis}] := 1000\nscaling factor (mm/pixel) [{axis}] := 1\n" for axis in (1, 2, 3)
-        ),
-    )
-    jobs = [
-        (("sweep", "cube.toml"), "512 × 512 × 512 voxels in 60 views would need"),
-        (("sweep", "many.toml"), "fewer realisations"),
-        (("reconstruct", "fine.hs", "--mu", "body.nii", "--psf", "0,0"), "voxels of 0.04 mm would need"),
-        (
-            ("reconstruct", "scan.hs", "--mu", "huge.hv", "--psf", "0,0"),
-            "1000 × 1000 × 1000 values would need",
-        ),
-    ]
-    limits, process = resource.getrlimit(resource.RLIMIT_AS), psutil.Process()
-    resource.setrlimit(resource.RLIMIT_AS, (process.memory_info().vms + 2**31, limits[1]))
-    try:
-        for command, message in jobs:
-            began = process.cpu_times().user
-            assert message in margpl(*command, "--out", "out") and process.cpu_times().user < began + 10
-    finally:
-        resource.setrlimit(resource.RLIMIT_AS, limits)
-    assert not Path("out").exists()
-
-
 def test_results_of_the_first_release_are_known_for_ours(margpl):
     shutil.copytree(STORED / "result", "out", copy_function=shutil.copyfile)
     users_file("out/ratios.csv")
@@ -196,11 +162,3 @@ def test_results_of_the_first_release_are_known_for_ours(margpl):
     assert Path("out/ratios.csv").read_text() == "mine"
     notes = json.loads(Path("out/run.json").read_text())["notes"]
     assert "writer is taken as 'unknown'" in notes[0] and "--writer" in notes[0]
-
-
-def test_images_that_may_count_from_different_origins_are_not_mixed(margpl):
-    mp.write_image("mri.hv", mp.Image(np.ones((4, 4, 9)), mp.Grid.centred((4, 4, 9), 5.0, (2.5, 2.5, -20))))
-    lines = Path("mri.hv").read_text().splitlines(keepends=True)
-    users_file("mask.hv", "".join(line for line in lines if "offset" not in line and "STIR" not in line))
-    message = margpl("boundary", "mri.hv", "--mask", "mask.hv", "--out", "out")
-    assert "mask.hv has no 'first pixel offset (mm)'" in message and "20 mm out of place" in message

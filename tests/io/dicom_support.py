@@ -1,5 +1,7 @@
 """Small DICOM files, written attribute by attribute from the standard's definitions."""
 
+import subprocess
+
 import numpy as np
 import pydicom
 from pydicom import uid
@@ -80,3 +82,8 @@ def save_structures(path, rois):
             for n, (_, outlines) in enumerate(rois)
         ][::-1],
     )
+
+
+def assert_valid_pet(path):
+    report = subprocess.run(["dciodvfy", path], capture_output=True, text=True, errors="replace").stderr
+    assert "PETImage" in report and "Error" not in report, report

@@ -1,4 +1,5 @@
 import datetime
+import shutil
 
 import numpy as np
 import pydicom
@@ -8,7 +9,7 @@ from scipy.spatial.transform import Rotation
 
 import margpl as mp
 from margpl.io.dicom_output import write_dicom
-from tests.io.dicom_support import FRAME, item, save
+from tests.io.dicom_support import FRAME, assert_valid_pet, item, save
 
 VALUES = np.random.default_rng(0).uniform(0, 3e5, (4, 5, 6))
 IMAGE = mp.Image(VALUES, mp.Grid.centred(VALUES.shape, 2.0))
@@ -77,3 +78,39 @@ def test_the_time_of_the_decay_correction_is_stated(tmp_path, source, hour, kind
     )
     assert found.DecayCorrectionDateTime == f"20240229{hour:02d}0000"
     assert (found.Units, found.CorrectedImage) == ("BQML", ["ATTN", "DECY", "DCAL"])
+
+
+def careless_source():
+    """The faults that cameras and anonymizers leave."""
+    drug = item(
+        RadionuclideCodeSequence=[item(CodeMeaning="99m Technetium")],
+        RadiopharmaceuticalCodeSequence=[],
+        AdministrationRouteCodeSequence=[item(CodeValue="", CodeMeaning="IV")],
+        RadiopharmaceuticalStartDateTime="00000000",
+    )
+    keys = {"PatientName": "FANTÔME^É", "PatientBirthDate": "00000000", "PatientSex": "U", "PatientAge": "54"}
+    keys |= {"StudyID": "longer than sixteen", "AccessionNumber": ["1", "2"], "PatientIdentityRemoved": "YES"}
+    keys |= {"AcquisitionDate": "2024.02.29", "AcquisitionTime": "12:00:00", "PatientPosition": "HFP"}
+    keys |= {"SpecificCharacterSet": "", "PatientOrientationCodeSequence": [item(CodeMeaning="recumbent")]}
+    return item(Modality="NM", RadiopharmaceuticalInformationSequence=[drug], **keys)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning:pydicom")
+def test_a_sources_faults_are_not_inherited(tmp_path):
+    write_dicom(tmp_path, IMAGE, careless_source())
+    found = pydicom.dcmread(tmp_path / "0001.dcm")
+    assert (found.PatientName, found.PatientBirthDate, found.StudyID) == ("FANTÔME^É", "", "")
+    assert (found.AcquisitionDate, found.AcquisitionTime) == ("20240229", "120000")
+    assert found.RadiopharmaceuticalInformationSequence[0].RadionuclideCodeSequence[0].CodeValue == "72454006"
+
+
+@pytest.mark.skipif(not shutil.which("dciodvfy"), reason="dicom3tools' dciodvfy is not installed")
+@pytest.mark.filterwarnings("ignore::UserWarning:pydicom")
+@pytest.mark.parametrize("hour", [None, 9, 12])
+@pytest.mark.parametrize("units", ["CNTS", "BQML"])
+def test_dciodvfy_finds_no_error_whatever_the_source(tmp_path, source, units, hour):
+    ct = item(Modality="CT", PatientPosition="FFDL", SpecificCharacterSet="ISO_IR 192", PatientName="肝^X")
+    time = hour and datetime.datetime(2024, 2, 29, hour)
+    for name, header in {"none": None, "nm": source, "ct": ct, "careless": careless_source()}.items():
+        write_dicom(tmp_path / name, IMAGE, header, units, time, half_life=21600.0)
+        assert_valid_pet(tmp_path / name / "0001.dcm")

@@ -44,6 +44,23 @@ def test_each_writers_angles(tmp_path, name, keys, start, first, step):
     path = projections(tmp_path / "scan.hs", keys | {"start angle": start(first, step) % 360}, first, step)
     assert_source_in_place(scan := mp.read_projections(path))
     assert scan.writer.name == name
+    assert any("unverified" in note for note in scan.notes) == ((name, first, step) == ("simind", 230, -30))
+
+
+def test_gates_two_heads_in_double_precision(tmp_path):
+    path = projections(tmp_path / "gate.hdr", {"data description": "GATE simulation"}, step=-30)
+    frames(180 - 30 * np.arange(VIEWS)).astype("<f8").tofile(path.with_suffix(".raw"))
+    lines = [
+        line for line in path.read_text().splitlines() if "INTERFILE" not in line and "radius" not in line
+    ]
+    head = "\n".join(lines).replace("short float", "double").replace("pixel := 4", "pixel := 8")
+    head = head.replace("projections := 12", "projections := 6").replace("rotation := 360", "rotation := 180")
+    heads = [head.replace("angle := 180", f"angle := {start}") for start in (0, 180)]
+    path.write_text("\n".join(["number of detector heads := 2", *heads]))
+    with pytest.raises(mp.InputError, match="--radius"):
+        mp.read_projections(path)
+    assert_source_in_place(scan := mp.read_projections(path, radius=150))
+    assert scan.stops.tolist() == 2 * list(range(6))
 
 
 def test_the_user_may_name_the_writer(tmp_path):
@@ -217,6 +234,11 @@ def image(path, keys):
 )
 def test_an_images_scale(tmp_path, keys, slices):
     np.testing.assert_array_equal(image(tmp_path / "a.hv", keys).values, np.broadcast_to(slices, (4, 5, 2)))
+
+
+def test_siminds_map_has_its_slices_spacing_as_a_remark(tmp_path):
+    keys = SIMIND | {"scaling factor (mm/pixel) [3]": None, ";# scaling factor (mm/pixel) [3]": 6.8}
+    np.testing.assert_allclose(image(tmp_path / "map.hct", keys).grid.spacing, [PIXEL, PIXEL, 6.8])
 
 
 def test_an_image_with_no_offsets_lies_where_its_writer_puts_it(tmp_path):

@@ -1,9 +1,12 @@
 """A DICOM dataset's values, whether an attribute has one, several or none."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from jaxtyping import Float
 from pydicom import Dataset
 from pydicom.multival import MultiValue
+from pydicom.valuerep import DSfloat
 
 from margpl.errors import InputError
 
@@ -37,3 +40,14 @@ def items(dataset: Dataset, keyword: str) -> list[Dataset]:
 def item(dataset: Dataset, keyword: str, number: int) -> Dataset:
     """A sequence's item, counted from 1, or an empty one."""
     return dict(enumerate(items(dataset, keyword), 1)).get(number, Dataset())
+
+
+def nuclide_names(drugs: Sequence[Dataset]) -> list[str]:
+    codes = [code for drug in drugs for code in items(drug, "RadionuclideCodeSequence")]
+    names = [word for code in codes for key in ("CodeValue", "CodeMeaning") for word in words(code, key)]
+    return names + [word for drug in drugs for word in words(drug, "Radiopharmaceutical")]
+
+
+def decimals(values: Sequence[float] | np.ndarray) -> list[DSfloat]:
+    """DICOM's decimal strings hold 16 characters."""
+    return [DSfloat(f"{value + 0.0:.9g}") for value in values]

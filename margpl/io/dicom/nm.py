@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +14,7 @@ from pydicom.valuerep import DT
 
 from margpl.errors import InputError, about
 from margpl.io.dicom import vendors
-from margpl.io.dicom.attributes import item, items, numbers, words
+from margpl.io.dicom.attributes import item, items, nuclide_names, numbers, words
 from margpl.io.dicom.files import moment, open_dicom, reading
 from margpl.io.dicom.frames import frame_vectors, rescaled_frames, upright_frames
 from margpl.io.dicom.orbit import Sweep, sweeps_of
@@ -79,7 +78,7 @@ def read_nm_projections(path: Path, selection: Selection, overrides: Overrides) 
             selection, rest.stops, "SCAT" in corrected, "DECY" in corrected
         )
         drugs = items(rest.header, "RadiopharmaceuticalInformationSequence")
-        peak = photopeak_scan(path, windows, rest.geometry, _nuclide_names(drugs), selection)
+        peak = photopeak_scan(path, windows, rest.geometry, nuclide_names(drugs), selection)
         half_lives = {value for drug in drugs for value in numbers(drug, "RadionuclideHalfLife") if value > 0}
     return dataclasses.replace(
         rest,
@@ -174,12 +173,6 @@ def _window(header: Dataset, number: int, counts: Float[np.ndarray, "view bin ro
         (float(pair[0]), float(pair[1])) for pair in limits if len(pair) == 2 and pair[0] < pair[1]
     )
     return Window(number, str(window.get("EnergyWindowName") or ""), ranges, counts)
-
-
-def _nuclide_names(drugs: Sequence[Dataset]) -> list[str]:
-    codes = [code for drug in drugs for code in items(drug, "RadionuclideCodeSequence")]
-    names = [word for code in codes for key in ("CodeValue", "CodeMeaning") for word in words(code, key)]
-    return names + [word for drug in drugs for word in words(drug, "Radiopharmaceutical")]
 
 
 def _start(header: Dataset) -> datetime | None:

@@ -12,7 +12,11 @@ from margpl.io.interfile.header import Header
 from margpl.io.limits import require_sane_size
 
 OFFSET_KEYS = ("data offset in bytes", "data offset in bytes [1]", "data starting block")
-_KINDS = {"float": "f", "short float": "f", "long float": "f", "signed integer": "i", "unsigned integer": "u"}
+_KINDS = {
+    **dict.fromkeys(["float", "short float", "long float", "double"], "f"),
+    "signed integer": "i",
+    "unsigned integer": "u",
+}
 _BYTE_ORDERS = {"littleendian": "<", "bigendian": ">"}
 _PLAIN_DATA = {"data compression": ("none",), "data encode": ("none",), "%compression": ("off",)}
 _ONE_TIME = dict.fromkeys(

@@ -11,7 +11,7 @@ from margpl.io.interfile.data import read_data, write_interfile
 from margpl.io.interfile.header import Header, read_header
 from margpl.io.interfile.origin import holds_projections, identified
 from margpl.io.interfile.patient import scanner_axes
-from margpl.io.writers import Overrides
+from margpl.io.writers import Overrides, Writer
 from margpl.projectors.spect_geometry import HEAD_FIRST_SUPINE
 
 _OFFSETS = [f"first pixel offset (mm) [{axis}]" for axis in (1, 2, 3)]
@@ -34,33 +34,33 @@ def _lattice(header: Header) -> tuple[list[int], list[float]]:
     return shape, [*spacing, _slice_spacing(header, spacing[0], shape[2])]
 
 
-def _default_offsets(header: Header) -> Float[np.ndarray, "2 3"]:
+def _default_offsets(header: Header, writer: Writer) -> Float[np.ndarray, "2 3"]:
     """The first pixel's place where the header gives none: by its writer's rule, and by the other rule.
 
     STIR puts the first slice's middle pixel at the origin, and others the middle of the image.
     """
     shape, spacing = map(np.array, _lattice(header))
     rules = np.array([-(shape - 1) / 2, -(shape // 2) * [1, 1, 0]]) * spacing
-    return rules[::-1] if identified(header, Overrides())[1].name == "stir" else rules
+    return rules[::-1] if writer.name == "stir" else rules
 
 
 def doubt_about_place(path: Path) -> Float[np.ndarray, "3"] | None:
     """How far the other rule would move an image that has no first pixel offset, in RAS mm."""
-    header = read_header(path)
+    header, writer = identified(read_header(path), Overrides())
     if any(map(header.has, _OFFSETS)):
         return None
-    used, other = _default_offsets(header)
+    used, other = _default_offsets(header, writer)
     return np.array(scanner_axes(header)) @ (other - used)
 
 
 def read_interfile_image(path: Path) -> tuple[np.ndarray, Float[np.ndarray, "4 4"]]:
     """An image's values [x, y, z] and affine."""
-    header = read_header(path)
+    header, writer = identified(read_header(path), Overrides())
     is_sinogram = header.says("data format", "sinogram") or header.count("number of dimensions", 3) > 3
     if holds_projections(header) or is_sinogram:
         raise header.error("this holds projections, not an image.")
     header.require_neutral(_TRANSVERSE, "Give transverse slices, or the image as DICOM or NIfTI.")
-    if identified(header, Overrides())[1].follows_patient:
+    if writer.follows_patient:
         header.require_neutral(
             _HEAD_FIRST_SUPINE,
             "XMedCon notes the patient's position, but not which way the slices run. Give the original.",
@@ -68,7 +68,7 @@ def read_interfile_image(path: Path) -> tuple[np.ndarray, Float[np.ndarray, "4 4
     shape, spacing = _lattice(header)
     values = read_data(header, tuple(shape[::-1])).T
     affine = np.diag([*spacing, 1.0])
-    affine[:3, 3] = list(map(header.number, _OFFSETS, _default_offsets(header)[0].tolist()))
+    affine[:3, 3] = list(map(header.number, _OFFSETS, _default_offsets(header, writer)[0].tolist()))
     affine[:3] = np.array(scanner_axes(header)) @ affine[:3]
     return values, affine
 

@@ -72,6 +72,11 @@ def degrees_of(
             )
         starts[1] += 180
         notes.append("Two heads share a start angle and turn by 180°, so they are taken as opposed.")
+    if writer.name == "simind" and direction(heads[0]) < 0 and starts[0] % 180:
+        notes.append(
+            "SIMIND's start angle is counted counter-clockwise, as its converter to STIR has it. For a "
+            "clockwise orbit that is unverified: check the overlay. --writer interfile counts it clockwise."
+        )
     if heads[0].says("acquisition mode", "continuous"):
         notes.append("The gantry moved continuously. Each view is taken to be at its stated angle.")
     return np.concatenate(

@@ -7,6 +7,7 @@ from margpl.io.writers import WRITERS, Overrides, Writer
 _NAMING_KEYS = ("conversion program", "version of keys", "originating system", "data description")
 _SIMIND_REMARKS = (
     *("program version", "Radius", "Non-Uniform Orbit File", "Radionuclide"),
+    "scaling factor (mm/pixel) [3]",
     *("energy window lower level", "energy window upper level"),
 )
 
