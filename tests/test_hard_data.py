@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import margpl as mp
-from margpl.methods.gaps import gaps
 from margpl.projectors.matrix import as_matrix
 from margpl.reports.tables import uptake_rows
 from tests.support import ellipsoid, sphere
@@ -135,4 +134,4 @@ def test_planes_beyond_a_short_pet_source_are_measured_zeros():
     geometry = mp.PetGeometry.cylindrical(3, 16, 40.0, 6.0, bins=6)
     projector = mp.pet_projector(geometry, mu=None)
     counts = np.full(geometry.data_shape, 50) * (np.arange(geometry.planes) % 2)
-    assert not any(each.any() for each in gaps(counts, projector))
+    assert not mp.Problem.of(counts, projector).left_out

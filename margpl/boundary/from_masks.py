@@ -55,7 +55,7 @@ def mask_boundary(masks: Image | Sequence[Image], sd: float | None = None) -> Bo
         where, of_other = jax.device_get(_near(shapes[other], surfaces[own]))
         shared = np.abs(where.distance) < max(images[r].grid.voxel_size for r in (own, other)) / 2
         if shared.any():
-            # A shared surface has one error, to which both add alike: where one advances, the other gives way.
+            # A shared surface has one error, half from each: where one advances, the other gives way.
             alone = bumps[own] @ rows[own]
             change = shared[:, None] * ((alone - of_other @ rows[other]) / math.sqrt(2) - alone)
             gram = bumps[own].T @ bumps[own]

@@ -24,6 +24,7 @@ class Mask:
         distances: The signed distance before that, on a lattice of `spacing` that begins at `corner`.
         nodes, node_width: The centres and the standard deviation of the displacement's bumps.
         surface, normals: Points that each stand for an equal share of the surface, and its normals there.
+        cut: 1 for those of the points at which the mask was cut off by the edge of its file.
         measures: The size inside a surface pushed outwards by t, and its first two derivatives, at t = 0.
     """
 
@@ -37,6 +38,7 @@ class Mask:
     node_width: Float[Array, ""]
     surface: Float[Array, "point dim"]
     normals: Float[Array, "point dim"]
+    cut: Float[Array, " point"]
     measures: Float[Array, "3"]
 
     @property

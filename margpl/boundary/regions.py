@@ -17,6 +17,8 @@ from margpl.geometry.grid import Grid, by_planes
 from margpl.geometry.image import Image
 from margpl.numerics import matmul, norm, normal_cdf
 
+BATCH = 2**15
+
 
 class RegionSizes(NamedTuple):
     """Each region's volume, with a standard deviation, and the RMS standard deviation of its radius."""
@@ -73,6 +75,25 @@ def _shares_within(boundary: Boundary) -> Float[Array, "region other"]:
     inside = jnp.stack([shape.near(layers)[0].distance > 0 for shape in boundary.shapes])
     # Where a region is thin, its layer passes right through it.
     return jnp.mean(inside & jnp.diagonal(inside).T, axis=-1)
+
+
+def region_labels(boundary: Boundary, grid: Grid) -> Image:
+    """For each voxel, the number from 1 of the region in which its centre lies deepest, or 0."""
+    labels, deepest = np.zeros(grid.shape, np.uint8), np.zeros(grid.shape, np.float32)
+    for number, shape in enumerate(boundary.shapes, 1):
+        window = window_around(Boundary.exact(shape), grid, 0.0)
+        indices = np.indices(window.grid.shape).reshape(grid.ndim, -1).T + window.start
+        # In batches of one size, so that nothing compiles for the next region.
+        batches = np.resize(grid.to_world(indices), (-(-len(indices) // BATCH), BATCH, grid.ndim))
+        depths = np.concatenate([_depths(shape, points) for points in batches])[: len(indices)]
+        is_deepest = depths > deepest[*indices.T]
+        labels[*indices[is_deepest].T], deepest[*indices[is_deepest].T] = number, depths[is_deepest]
+    return Image(labels, grid)
+
+
+@jax.jit
+def _depths(shape: Shape, points: Float[np.ndarray, "point dim"]) -> Float[Array, " point"]:
+    return shape.near(jnp.asarray(points))[0].distance
 
 
 def region_probability(boundary: Boundary, grid: Grid) -> Image:

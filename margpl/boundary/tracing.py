@@ -6,6 +6,7 @@ from jaxtyping import Float
 from scipy import ndimage
 from scipy.special import ndtr
 
+from margpl.boundary.cut import at_cut
 from margpl.boundary.mask import Mask
 from margpl.boundary.shape import OUTLINE_POINTS
 from margpl.errors import InputError
@@ -53,6 +54,7 @@ def traced(membership: Image) -> Mask:
         "node_width": node_width,
         "surface": surface,
         "normals": normals,
+        "cut": at_cut(membership, centre + surface),
         "measures": [size, *_measures(distances, spacing)[1:]],
     }
     return Mask(**{name: jax.device_put(np.asarray(value, float)) for name, value in fields.items()})

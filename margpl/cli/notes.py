@@ -7,10 +7,9 @@ from scipy.spatial.transform import Rotation
 from margpl.geometry.grid import Grid
 from margpl.geometry.image import Image
 from margpl.io.scan import Scan
-from margpl.methods.gaps import gaps
+from margpl.methods.doubts import in_ras
 from margpl.methods.problem import Problem
 from margpl.projectors.attenuation import TISSUE_PER_CM
-from margpl.reports.tables import in_ras
 
 TRUNCATED_SHARE = 0.02
 
@@ -48,11 +47,7 @@ def on_attenuation(mu: Image | None, field: Grid) -> list[str]:
 
 
 def on_counts(problem: Problem) -> list[str]:
-    empty = zip(("view", "row"), gaps(np.asarray(problem.counts), problem.projector), strict=True)
-    notes = [
-        f"{each.sum()} {name}(s) are empty, and taken as not measured." for name, each in empty if each.any()
-    ]
-    return notes + ["Scatter is not corrected."] * (not problem.additive.any())
+    return [*problem.left_out, *["Scatter is not corrected."] * (not problem.additive.any())]
 
 
 def on_motion(matrix: Float[np.ndarray, "4 4"], anatomy: Grid) -> str:

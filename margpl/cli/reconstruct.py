@@ -72,7 +72,7 @@ def reconstruct(
         "activity-dicom": has_dicom_result(projections, physics.map_file),
         "anatomy.tfm": (placement.register or placement.transform) and not has_own_transform,
         "weights.nii.gz": export_weights,
-        **dict.fromkeys(("uptake.csv", "ratios.csv"), regions),
+        **dict.fromkeys(("regions.nii.gz", "uptake.csv", "ratios.csv"), regions),
     }
     unused = [name for name, written in is_written.items() if not written]
     with results_folder(

@@ -7,6 +7,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from margpl.boundary.regions import region_labels
 from margpl.cli.physics import Physics
 from margpl.io.calibration import Calibration
 from margpl.io.formats import is_dicom
@@ -18,10 +19,11 @@ from margpl.reports.html import activity_figure, report_page
 from margpl.reports.study import Study
 from margpl.reports.tables import anatomy_check, ratio_rows, uptake_rows
 
-FORMAT_VERSION = 2  # In version 1, the inputs were paths and there were no units.
+FORMAT_VERSION = 3  # Version 2 had no doubts and no errors of the system model. Every key of it remains.
+REGION_FINENESS = 2  # Voxels of regions.nii.gz along one of the scan.
 RESULT_FILES = (
     *("activity.nii.gz", "activity-dicom", "activity.png", "weights.nii.gz", "anatomy.tfm"),
-    *("uptake.csv", "ratios.csv", "report.html", "run.json"),
+    *("regions.nii.gz", "uptake.csv", "ratios.csv", "report.html", "run.json"),
 )
 OPTIONAL_FILES = ("activity-dicom", "weights.nii.gz", "anatomy.tfm")
 
@@ -30,6 +32,8 @@ def write_results(folder: Path, study: Study, figure: Figure | None = None, **mo
     """`figure` takes the place of the activity's three planes, and `more` goes into run.json."""
     estimate, result = study.estimate, study.estimate.reconstruction
     write_image(folder / "activity.nii.gz", study.image)
+    if boundary := estimate.boundary or study.boundary:
+        write_image(folder / "regions.nii.gz", region_labels(boundary, study.grid.refined(REGION_FINENESS)))
     for name, rows in [("uptake.csv", uptake_rows), ("ratios.csv", ratio_rows)]:
         if table := rows(estimate, study.names):
             write_csv(folder / name, table)

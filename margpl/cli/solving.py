@@ -3,7 +3,7 @@
 import dataclasses
 import enum
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -13,10 +13,16 @@ from margpl.errors import InputError
 from margpl.methods.problem import Options
 from margpl.methods.table import METHODS, default_method, method_named
 from margpl.penalties.schemes import SCHEMES
+from margpl.refine.priors import Priors
 from margpl.solvers.result import Reconstruction
 
 SchemeName = enum.StrEnum("SchemeName", {name: name for name in SCHEMES})  # type: ignore[misc]
 DEFAULTS = f"Default: {default_method(True)} with a region, else {default_method(False)}."
+STATED_ERRORS = ("psf_sd", "additive_sd", "mu_sd")
+
+
+def _error_of(what: str, default: float) -> Any:
+    return option("PERCENT", f"The standard error of {what}. Default: {100 * default:g}.", min=0, max=50)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +50,14 @@ class Solving:
         None
     )
 
+    psf_sd: Annotated[float | None, _error_of("the blur's width", Priors.psf_sd)] = None
+    additive_sd: Annotated[float | None, _error_of("the scatter and randoms", Priors.additive_sd)] = None
+    mu_sd: Annotated[float | None, _error_of("the attenuation map", Priors.mu_sd)] = None
+
+    @property
+    def _stated_errors(self) -> dict[str, Any]:
+        return {name: getattr(self, name) / 100 for name in STATED_ERRORS if getattr(self, name) is not None}
+
     def name(self, has_anatomy: bool, has_regions: bool) -> str:
         """The method, which must have what it needs."""
         name = self.method or default_method(has_regions)
@@ -54,8 +68,15 @@ class Solving:
             raise InputError(NONE_MARKED)
         if not method.has_beta and (self.beta, self.resolution) != (None, None):
             raise InputError(f"The method '{name}' has no β. Set its --iterations and --subsets instead.")
+        if self._stated_errors and name != "refined":
+            raise InputError(
+                "--psf-sd, --additive-sd and --mu-sd are for the intervals of the method 'refined'."
+            )
         return name
 
     def options(self, progress: Callable[[Reconstruction], object]) -> Options:
         scheme = None if self.weights is None else SCHEMES[self.weights]
-        return Options(scheme, self.diagonals, self.iterations, self.subsets, self.resolution, progress)
+        priors = Priors(**self._stated_errors).checked()
+        return Options(
+            scheme, self.diagonals, self.iterations, self.subsets, self.resolution, progress, priors
+        )

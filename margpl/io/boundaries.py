@@ -21,7 +21,7 @@ from margpl.errors import InputError
 from margpl.geometry.grid import Grid
 from margpl.io.outputs import write_json
 
-FORMAT_VERSION = 2  # Version 1 had only splines.
+FORMAT_VERSION = 3  # Version 2 did not say where a mask was cut, and version 1 had only splines.
 
 
 def write_boundary(path: str | Path, boundary: Boundary, grid: Grid, names: Sequence[str] = ()) -> None:
@@ -73,4 +73,5 @@ def _restored(region: dict[str, Any]) -> Shape:
     if "mask" not in region:
         return Spline(jnp.array(region["centre_mm"], float), jnp.array(region["coefficients_mm"], float))
     with np.load(io.BytesIO(base64.b64decode(region["mask"]))) as arrays:
-        return Mask(**{name: jnp.asarray(values, float) for name, values in arrays.items()})
+        fields = {"cut": np.zeros(len(arrays["surface"]))} | dict(arrays)
+    return Mask(**{name: jnp.asarray(values, float) for name, values in fields.items()})

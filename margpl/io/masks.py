@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
+from margpl.boundary.cut import is_cut_by_edge
 from margpl.errors import InputError, about
 from margpl.geometry.contours import fill_outlines, plane_spacing
 from margpl.geometry.grid import Grid
@@ -109,8 +110,15 @@ def _cropped(image: Image) -> Image:
     boxes = ndimage.find_objects((values > 0).view(np.uint8))
     if not boxes:
         raise InputError("it is empty: its contours enclose nothing, or miss the anatomy's one slice.")
-    values = np.pad(values[boxes[0]].astype(np.float32), MARGIN_VOXELS)
-    return Image(values, image.grid.window([side.start - MARGIN_VOXELS for side in boxes[0]], values.shape))
+    margins = np.full((values.ndim, 2), MARGIN_VOXELS)
+    if is_cut_by_edge(image):  # Zeros beyond the file's edge would hide that.
+        margins = margins.clip(
+            max=[(s.start, n - s.stop) for s, n in zip(boxes[0], values.shape, strict=True)]
+        )
+    values = np.pad(values[boxes[0]].astype(np.float32), margins)
+    return Image(
+        values, image.grid.window(([s.start for s in boxes[0]] - margins[:, 0]).tolist(), values.shape)
+    )
 
 
 def read_masks(
@@ -121,7 +129,7 @@ def read_masks(
     values: str | None = None,
     background: bool = True,
 ) -> dict[str, Image]:
-    """Each region's membership, from 0 to 1, on its bounding box and a margin of zeros.
+    """Each region's membership, from 0 to 1, on its bounding box and, unless it is cut, a margin of zeros.
 
     A mask keeps its own voxel lattice. An RTSTRUCT takes that of `anatomy_grid`, as read and before any
     transform, if it was drawn on those slices. `names` picks regions by name, label or ROI number.

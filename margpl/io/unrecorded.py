@@ -60,5 +60,6 @@ def unrecorded_results(folder: Path, names: Sequence[str]) -> list[str]:
         if not (path := folder / name).is_symlink()
         and _is_marked(path)
         and (name != "anatomy.tfm" or is_placed)
+        and (name != "regions.nii.gz" or "doubts" in run)
         and (name == "weights.nii.gz" or path.stat().st_mtime < finished + _SAME_RUN_SECONDS)
     ]

@@ -28,7 +28,7 @@ Model = tuple[Any, Diagnostics]
 
 
 class Scale(NamedTuple):
-    """The scan's grid and mean activity, the gauge of the regions' uptake, and the projector's excess blur."""
+    """The scan's grid, mean activity and projector's excess blur, and the gauge of the regions' uptake."""
 
     grid: Grid
     level: Array

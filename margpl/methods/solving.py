@@ -109,6 +109,7 @@ def solve_refined(problem: Problem, plan: Plan, beta: Beta, options: Options) ->
     means, _, volumes = found.uncertainty.values.reshape(3, -1)
     diagnostics = {
         "beta_absolute": found.beta * share,
+        "drawn_ml": plan.drawn_ml,
         "additive_factor": found.additive_factor,
         "anatomy_shift_mm": found.shift_mm,
         "anatomy_disagrees": found.disagrees,

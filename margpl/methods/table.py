@@ -10,6 +10,7 @@ from margpl.boundary.level_set import Boundary
 from margpl.errors import InputError
 from margpl.geometry.image import Image, resample
 from margpl.methods import models, partial_volume
+from margpl.methods.doubts import with_doubts
 from margpl.methods.problem import Diagnostics, Estimate, Options, Problem, SideInformation
 from margpl.methods.solving import Beta, solve_by_em, solve_penalized, solve_refined
 from margpl.numerics import Scalar
@@ -102,6 +103,9 @@ def estimate(
 ) -> Estimate:
     """Reconstruct by a named method, and measure the regions' uptake.
 
+    Outside `jit`, the model is checked against the counts. `diagnostics["doubts"]` then has for each region
+    None, or the reason why it has no interval, and NaN for its limits.
+
     Args:
         method: Default: `refined` if there is a boundary, and otherwise `uniform`.
         beta: The relative β. Default: chosen from the data.
@@ -123,4 +127,7 @@ def estimate(
     result = chosen.solve(problem, prepared, None if beta is None else jnp.asarray(beta, float), options)
     if is_concrete(result) and not jnp.isfinite(result.reconstruction.image).all():
         raise InputError(f"The method '{name}' found no finite image. Check that the scan sees the regions.")
-    return result._replace(diagnostics=result.diagnostics | diagnostics)
+    result = result._replace(diagnostics=result.diagnostics | diagnostics)
+    if boundary is None or not is_concrete(result):
+        return result
+    return with_doubts(result, problem, boundary, options.priors)

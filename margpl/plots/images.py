@@ -22,6 +22,7 @@ from margpl.projectors.attenuation import TISSUE_PER_CM
 PLANES = {"axial": (0, 1), "coronal": (0, 2), "sagittal": (1, 2)}
 AXIS_LABELS = ("x, to the right (mm)", "y, to the front (mm)", "z, to the head (mm)")
 OUTLINE_SAMPLES = 160
+DRAWN_COLOUR = "#7CFC00"
 
 Extent = tuple[float, float, float, float]
 
@@ -71,16 +72,20 @@ def _distance_and_sd(boundary: Boundary, points: np.ndarray) -> tuple[jax.Array,
     return level_set.mean, level_set.sd
 
 
-def show_outline(axes: Axes, boundary: Boundary, through: ArrayLike, plane: str = "axial") -> None:
-    """Draw where each region's boundary cuts the plane and, dotted, its 95% band."""
+def show_outline(
+    axes: Axes, boundary: Boundary, through: ArrayLike, plane: str = "axial", *, as_drawn: bool = False
+) -> None:
+    """Draw where each region's boundary cuts the plane and, dotted, its 95% band; or only dashes."""
     low, high = bounds(boundary)
     xs, ys = (np.linspace(low[axis], high[axis], OUTLINE_SAMPLES) for axis in PLANES[plane])
     points = _plane_points(xs, ys, np.asarray(through, float)[: boundary.ndim], plane)
+    lines = [(0, "dashed")] if as_drawn else [(0, "solid"), (-1.96, "dotted"), (1.96, "dotted")]
+    colour = DRAWN_COLOUR if as_drawn else OUTLINE_COLOUR
     for distance, sd in zip(*jax.device_get(_distance_and_sd(boundary, points)), strict=True):
-        for sds, style in [(0, "solid"), (-1.96, "dotted"), (1.96, "dotted")]:
+        for sds, style in lines:
             level = distance + sds * sd
             if level.min() < 0 < level.max():
-                axes.contour(xs, ys, level, [0], colors=OUTLINE_COLOUR, linewidths=0.8, linestyles=style)
+                axes.contour(xs, ys, level, [0], colors=colour, linewidths=0.8, linestyles=style)
 
 
 def hottest_point(image: Image) -> np.ndarray:
@@ -114,8 +119,9 @@ def planes_figure(
     label: str,
     cmap: str,
     mu: Image | None = None,
+    as_drawn: Boundary | None = None,
 ) -> Figure:
-    """A row of planes through each of `centres`."""
+    """A row of planes through each of `centres`. `as_drawn` is the boundary before a method moved it."""
     planes = list(PLANES)[: 3 if image.grid.ndim == 3 else 1]
     figure = new_figure(len(centres), len(planes), (4.2 if len(planes) == 3 else 6.4, 4.0))
     values = np.asarray(image.values)
@@ -129,8 +135,11 @@ def planes_figure(
                 show_tissues(axes, mu, centre, plane)
             if boundary is not None:
                 show_outline(axes, boundary, centre, plane)
+            if as_drawn is not None:
+                show_outline(axes, as_drawn, centre, plane, as_drawn=True)
     figure.colorbar(drawn, ax=figure.axes, label=label, shrink=0.7)
-    figure.suptitle(title + ("" if boundary is None else "\nsolid: the boundary; dotted: its 95% band"))
+    key = "\nsolid: the boundary; dotted: its 95% band" + "; dashed: as drawn" * (as_drawn is not None)
+    figure.suptitle(title + key * (boundary is not None))
     return figure
 
 

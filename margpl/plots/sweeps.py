@@ -25,7 +25,8 @@ AXIS_LABELS = {
 
 
 def _varied(rows: Rows) -> list[str]:
-    return [axis for axis in AXIS_LABELS if len({row[axis] for row in rows}) > 1]
+    axes = [*AXIS_LABELS, *(name for name in rows[0] if name.startswith("prior_"))]
+    return [axis for axis in axes if len({row[axis] for row in rows}) > 1]
 
 
 def _text(value: object) -> str:
@@ -36,7 +37,8 @@ def _grouped(rows: Rows, axes: Sequence[str]) -> dict[str, Rows]:
     groups = defaultdict(list)
     for row in rows:
         parts = (
-            row[axis] if axis == "method" else f"{AXIS_LABELS[axis]}: {_text(row[axis])}" for axis in axes
+            row[axis] if axis == "method" else f"{AXIS_LABELS.get(axis, axis)}: {_text(row[axis])}"
+            for axis in axes
         )
         groups["\n".join(parts)].append(row)
     return dict(groups)
@@ -96,7 +98,7 @@ def rmse_map_figure(rows: Rows) -> Figure:
         drawn = axes.imshow(values, norm=scale, origin="lower", aspect="auto")
         axes.set_xticks(range(len(betas)), map(_text, betas), rotation=45)
         axes.set_yticks(range(len(levels)), map(_text, levels))
-        axes.set(xlabel="relative β", ylabel=AXIS_LABELS[noise])
+        axes.set(xlabel="relative β", ylabel=AXIS_LABELS.get(noise, noise))
         axes.set_title(title, fontsize="medium")
     ticks, labels = LogLocator(subs=(1, 2, 5)), StrMethodFormatter("{x:g}")
     figure.colorbar(

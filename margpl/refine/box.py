@@ -109,7 +109,7 @@ class Box(NamedTuple):
     def probe_sd_on_cells(
         self, frame: Frame, extra_blur: Float[Array, " dim"] | float = 0
     ) -> Float[Array, " dim"]:
-        """The probes see an image of voxels, with hard edges. This σ makes them see the same on the lattice."""
+        """The σ with which the probes see on the lattice what they see of voxels and hard edges."""
         variance = self.probe_sd**2 + frame.spacing**2 / 12 - (EDGE_SD * self.cell) ** 2 + extra_blur
         return jnp.sqrt(jnp.maximum(variance, self.probe_sd**2 / 3))
 

@@ -62,7 +62,7 @@ def relearned(
     informations: list[Information],
     choose_beta: bool,
 ) -> AroundTemplate:
-    """The weights of an edge-preserving penalty's quadratic bound at u, and a β under which the data are likelier.
+    """The weights of an edge-preserving penalty at u, and a β under which the data are likelier.
 
     Each pair has its own weight, so an edge is still smoothed along itself, and makes no specks.
     """

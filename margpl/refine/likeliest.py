@@ -1,4 +1,4 @@
-"""What is taken from the likeliest component of a region's posterior alone, since it costs too much for all."""
+"""What is taken from a posterior's likeliest component alone, since it would cost too much for all."""
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +22,7 @@ def gains_and_background_sd(
     background_sd: Float[Array, "2"],
     priors: Priors,
 ) -> tuple[Float[Array, "quantity probe"], Float[Array, "2"]]:
-    """The estimates' derivatives by the probes; and the surroundings' scales, by MacKay's (1992) iteration."""
+    """The estimates' derivatives by the probes, and the surroundings' scales by MacKay's iteration."""
     best, texture, pattern = jnp.unravel_index(weights.argmax(), weights.shape)
     node = jax.tree.map(lambda each: each[best], nodes)
     sds, factor = node.sds[texture], node.factors[pattern]

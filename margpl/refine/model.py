@@ -128,7 +128,7 @@ class Region(NamedTuple):
 
 
 class Levels(NamedTuple):
-    """A region's mean activity so far and its background's; and the scale of its priors, which is positive."""
+    """A region's mean activity so far, its background's, and a positive scale for its priors."""
 
     mean: Float[Array, ""]
     background: Float[Array, ""]

@@ -19,6 +19,8 @@ from margpl.refine.shapes import Outline, Scales, outline_of
 
 WINDOW_STEP = 16  # Few distinct sizes mean few compilations.
 
+_size = jax.jit(lambda shape: shape.size())
+
 
 @pytree
 class Plan:
@@ -39,6 +41,7 @@ class Plan:
     uniform: Weights
     priors: Priors
     ml_per_size: Float[Array, ""]
+    drawn_ml: Float[Array, " region"]
     windows: tuple[tuple[int, ...], ...] = static()
 
     @staticmethod
@@ -52,6 +55,7 @@ class Plan:
             return tuple(np.minimum(-(-max(shape) // WINDOW_STEP) * WINDOW_STEP, grid.shape).tolist())
 
         priors = jax.tree.map(lambda value: jnp.asarray(value, float), priors.checked())
+        ml_per_size = jnp.asarray(grid.voxel_ml / grid.voxel_size**grid.ndim, float)
         frame, regions = Frame.of(grid, excess_blur), range(len(boundary.shapes))
         outlines, scales = zip(
             *(outline_of(boundary.shapes[r], boundary.shape_factor(r)) for r in regions), strict=True
@@ -64,6 +68,7 @@ class Plan:
             motion_factors(boundary.rigid_factor, frame, priors),
             uniform_weights(grid, diagonals),
             priors,
-            jnp.asarray(grid.voxel_ml / grid.voxel_size**grid.ndim, float),
+            ml_per_size,
+            ml_per_size * jnp.stack([_size(shape) for shape in boundary.shapes]),
             tuple(map(window, regions)),
         )

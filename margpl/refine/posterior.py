@@ -182,7 +182,7 @@ def _limited(region: Region, wanted: Pose) -> Pose:
 
 
 def _marginals(found: Components, common: Float[Array, "quantity quantity"]) -> Marginals:
-    """Of the mean activity, the total and the size. Each component's size is narrow, so its mean is linear."""
+    """Of the mean activity, the total and the size. Within a component, the size hardly varies."""
     total, size, _ = jnp.moveaxis(found.readouts[..., :QUANTITIES], -1, 0)
     none, one, per_size = 0 * size, 1 + 0 * size, divide(jnp.ones(()), size)
     slopes = jnp.array([[per_size, -total * per_size**2, none], [one, none, none], [none, one, none]])

@@ -14,7 +14,7 @@ HALO_LENGTHS = (0.12, 0.35)  # Of the two exponentials in which uptake may go on
 
 
 class Texture(NamedTuple):
-    """A random field in the region: its σ over the activity, and its correlation length over the half-width."""
+    """A random field in the region: its σ over the activity, and its correlation length in half-widths."""
 
     probability: float
     sd: float

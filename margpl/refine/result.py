@@ -99,7 +99,7 @@ _columns = jax.jit(stacked)
 
 @jax.jit
 def _images(seen: Array, as_seen: Array, templates: list[Template], start: Start) -> tuple[Array, Array]:
-    """The activity, free of any blur that the system model lacks; and the part that no region accounts for."""
+    """The activity, free of the blur that the system model lacks, and the part that is no region's."""
     smooth = seen - as_seen
     return (smooth + add_up(each.excess for each in templates)).clip(0) * (start.sensitivity > 0), smooth
 

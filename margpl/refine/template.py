@@ -14,7 +14,7 @@ from margpl.refine.shapes import Outline, Pose, fractions_at
 
 
 class Template(NamedTuple):
-    """The share of each voxel that is inside; the region's excess activity; and that as the projector needs it.
+    """The share of each voxel that is inside, the excess activity, and that as the projector needs it.
 
     The last has the blur that the system model lacks, from motion for one, or is sharpened.
     """

@@ -23,7 +23,8 @@ def activity_figure(study: Study) -> Figure:
         centres = {"hottest point": hottest_point(study.image)}
     else:
         centres = region_centres(boundary, study.public_names)
-    return planes_figure(study.image, boundary, centres, status(study), f"activity ({study.units})", "magma")
+    label, as_drawn = f"activity ({study.units})", study.estimate.boundary and study.boundary
+    return planes_figure(study.image, boundary, centres, status(study), label, "magma", as_drawn=as_drawn)
 
 
 def report_page(study: Study, activity_png: bytes) -> str:

@@ -1,64 +1,57 @@
 """A reconstruction's numbers as rows, and in words."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
 from margpl.intervals import SOURCES, Interval
+from margpl.methods.doubts import in_ras
 from margpl.methods.problem import Estimate
 from margpl.reports.study import Study
 
-LIMITS = ("mean_low", "mean_high", "total_low", "total_high")
-LEAST_SHARE_IN_FIELD = 0.9
-LEAST_COUNTS = 50  # With fewer, the errors are far from Gaussian.
 INTERVALS = "95% limits: mean {mean_low:.4g} to {mean_high:.4g}, total {total_low:.4g} to {total_high:.4g}."
+VOLUME = "Volume: {volume_low:.4g} to {volume_high:.4g} mL, drawn as {volume_drawn_ml:.4g} mL."
 
 
-def _shares(interval: Interval) -> dict[str, Any]:
-    return {
-        f"share_{source}": share for source, share in zip(SOURCES, np.asarray(interval.shares), strict=False)
-    }
+def _shares(interval: Interval, prefix: str = "") -> dict[str, Any]:
+    shares = zip(SOURCES, np.asarray(interval.shares), strict=False)
+    return {f"{prefix}share_{source}": share for source, share in shares}
 
 
-def in_ras(shift: Iterable[float]) -> str:
-    return "(" + ", ".join(f"{mm:+.1f}" for mm in shift) + ") mm in RAS"
-
-
-def _why_no_interval(estimate: Estimate, region: int) -> str | None:
-    assert estimate.uptake is not None
-    seen = estimate.uptake.share_in_field[region]
-    if seen < LEAST_SHARE_IN_FIELD:
-        return f"No interval: the scan sees only {seen:.0%} of the region. The rest is taken to be like it."
-    if estimate.uncertainty is None:
-        return "No interval: this method cannot tell its bias from blur and boundary error. Use 'refined'."
-    if np.any(missed := estimate.diagnostics["missed_shifts_mm"][region]):
-        return (
-            "No interval: THE REGION SEEMS TO MISS ITS ACTIVITY. Its shape stands out far more if moved by "
-            f"{in_ras(missed)}. Correct the registration, and run again."
-        )
-    if estimate.diagnostics["region_counts"][region] < LEAST_COUNTS:
-        return f"No interval: fewer than {LEAST_COUNTS} counts come from the region."
-    return None if estimate.reconstruction.converged else "No interval: the solver did not converge."
+def _limits(name: str, interval: Interval | None) -> dict[str, Any]:
+    return {f"{name}_low": interval and interval.low, f"{name}_high": interval and interval.high}
 
 
 def uptake_rows(estimate: Estimate, names: Sequence[str]) -> list[dict[str, Any]]:
-    rows = []
-    for region, (volume, mean, total, plain, _) in enumerate(
-        zip(*jax.device_get(estimate.uptake or ()), strict=True)
-    ):
-        row = {"region": names[region], "volume_ml": volume, "mean": mean, "total": total} | dict.fromkeys(
-            LIMITS
+    if estimate.uptake is None:
+        return []
+    rows, (volumes, means, totals, plain_means, _) = [], jax.device_get(estimate.uptake)
+    drawn = np.asarray(estimate.diagnostics.get("drawn_ml", volumes))
+    for region, doubt in enumerate(estimate.diagnostics["doubts"]):
+        trusted = None if doubt else estimate.uncertainty
+        mean, total, volume = (
+            trusted and getattr(trusted, name)(region) for name in ("mean", "total", "volume")
         )
-        row |= {"plain_mean": plain}
-        if (reason := _why_no_interval(estimate, region)) or estimate.uncertainty is None:
-            rows.append(row | {"note": reason})
-            continue
-        of_mean, of_total = estimate.uncertainty.mean(region), estimate.uncertainty.total(region)
-        limits = dict(zip(LIMITS, (of_mean.low, of_mean.high, of_total.low, of_total.high), strict=True))
-        rows.append(row | limits | _shares(of_mean))
+        rows.append(
+            {
+                "region": names[region],
+                "volume_ml": volumes[region],
+                "mean": means[region],
+                "total": totals[region],
+            }
+            | _limits("mean", mean)
+            | _limits("total", total)
+            | {"plain_mean": plain_means[region], "volume_drawn_ml": drawn[region]}
+            | _limits("volume", volume)
+            | (
+                _shares(mean) | _shares(total, "total_")
+                if mean and total
+                else {"note": f"No interval. {doubt}"}
+            )
+        )
     return rows
 
 
@@ -66,7 +59,7 @@ def ratio_rows(estimate: Estimate, names: Sequence[str]) -> list[dict[str, Any]]
     """Each region's mean over its own background's, and over each other region's, where that is not zero."""
     if estimate.uncertainty is None or estimate.uptake is None:
         return []
-    regions, rows = [r for r in range(len(estimate.uptake.mean)) if not _why_no_interval(estimate, r)], []
+    regions, rows = [r for r, doubt in enumerate(estimate.diagnostics["doubts"]) if not doubt], []
     for region, other in itertools.product(regions, [None, *regions]):
         ratio = estimate.uncertainty.ratio(region, other)
         if other != region and 0 <= ratio.value < np.inf:
@@ -85,8 +78,10 @@ def anatomy_check(estimate: Estimate) -> list[str]:
         return []
     if np.any(estimate.diagnostics["missed_shifts_mm"]):
         return ["THE ANATOMY AND THE SCAN DISAGREE: see the regions' notes."]
+    if all(estimate.diagnostics["doubts"]):  # A model that does not fit may move the regions too.
+        return []
     steps = [estimate.uncertainty.ratio(region) for region in range(len(estimate.uptake.mean))]
-    if all(step.low < 1 < step.high for step in steps):
+    if not any(step.low > 1 or step.high < 1 for step in steps):
         return ["The scan shows no clear step at the boundary, so it cannot check the anatomy's position."]
     shift = in_ras(estimate.diagnostics["anatomy_shift_mm"])
     if not estimate.diagnostics["anatomy_disagrees"]:
@@ -113,8 +108,10 @@ def summary(study: Study) -> str:
             f"region {row['region']}: {row['volume_ml']:.4g} mL, "
             f"mean {row['mean']:.4g}{of_mean}, total {row['total']:.4g}{of_total}"
         )
-        shares = ", ".join(
-            f"{source} {row[key]:.0%}" for source in SOURCES if (key := f"share_{source}") in row
-        )
-        lines.append("  " + (row.get("note") or f"{INTERVALS.format_map(row)} Variance: {shares}."))
+        if "note" in row:
+            lines.append(f"  {row['note']}")
+            continue
+        shares = (f"{source} {row[key]:.0%}" for source in SOURCES if (key := f"share_{source}") in row)
+        lines += [f"  {line.format_map(row)}" for line in (INTERVALS, VOLUME)]
+        lines.append(f"  The mean's variance: {', '.join(shares)}.")
     return "\n".join(lines)

@@ -20,6 +20,7 @@ from margpl.methods.table import CORRECTIONS, Method, Prepared, method_named
 from margpl.mri.posterior import fit_boundary
 from margpl.numerics import Scalar
 from margpl.penalties.schemes import Scheme
+from margpl.refine.priors import Priors
 from margpl.simulation.noise import misregistered, noisy_counts, noisy_image, with_shape_error
 from margpl.simulation.scene import MRI_BLUR_VOXELS, Scene
 
@@ -36,6 +37,7 @@ class Conditions(NamedTuple):
         boundary_sd: The RMS radial error, in emission voxels, that is drawn and added to the boundary.
         registration_sd: The rigid error that is drawn, in mm along each axis, and half as many degrees.
         overconfidence: How many times smaller than they are the methods take all these errors to be.
+        priors: Those of `refined`. Default: its own, but with an exact system model, as `make_scene` has.
     """
 
     beta: Float[Array, " beta"] | None = None
@@ -44,6 +46,7 @@ class Conditions(NamedTuple):
     boundary_sd: Scalar | None = None
     registration_sd: Scalar | None = None
     overconfidence: Scalar | None = None
+    priors: Priors | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -171,7 +174,7 @@ def _experiment(
     scan_key, boundary_key = jax.random.split(key)
     counts = noisy_counts(scan_key, conditions.counts * scene.projections)
     problem = Problem.of(counts, scene.projector, conditions.counts * scene.additive)
-    truth = Truth.of(scene, conditions.counts)
+    truth, priors = Truth.of(scene, conditions.counts), conditions.priors or Priors().exact_physics()
 
     @functools.cache
     def boundary_for(knots: int | None, estimator: str, registered: bool) -> Boundary:
@@ -197,7 +200,7 @@ def _experiment(
         prepared, diagnostics = method.prepare(
             problem,
             SideInformation(boundary, anatomy),
-            Options(variant.scheme, iterations=variant.iterations),
+            Options(variant.scheme, iterations=variant.iterations, priors=priors),
         )
         shapes = tuple(jnp.shape(leaf) for leaf in jax.tree.leaves(prepared))
         groups[method.solver, jax.tree.structure(prepared), shapes].append((index, method, prepared))

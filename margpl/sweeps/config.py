@@ -24,12 +24,15 @@ from margpl.penalties.schemes import SCHEMES
 from margpl.projectors.collimator import Collimator
 from margpl.projectors.pet_geometry import PetGeometry
 from margpl.projectors.spect_geometry import SpectGeometry
+from margpl.refine.priors import Priors
 from margpl.simulation.phantoms import PHANTOMS, WATER_PER_CM, Phantom
 from margpl.simulation.population.study import KINDS
 from margpl.simulation.scene import FINENESS, LOW_ENERGY_COLLIMATOR, PET_BLUR_MM
 
 T = TypeVar("T")
 DEFAULT_MRI_NOISE = 0.25
+SCALAR_PRIORS = [name for name, value in vars(Priors()).items() if isinstance(value, float)]
+PRIOR = "prior_"  # Begins the name of a prior's column.
 PET_RADIUS_MM = 400.0
 PET_WATER_PER_CM = 0.096
 
@@ -178,7 +181,8 @@ class Sweep(_Table, frozen=True):
     """Every combination of the listed values is run `realisations` times. See `Conditions` for the units.
 
     With `beta = "auto"`, each method chooses its own β from the data of each run. With
-    `registered = true`, each run's boundary and anatomy are first shifted onto its scan.
+    `registered = true`, each run's boundary and anatomy are first shifted onto its scan. `priors` gives
+    values for any of the numbers in `Priors`.
 
     >>> Sweep(beta=[0.01, 0.1], boundary_sd=1).cells()
     [{'counts': 100000.0, 'boundary_sd': 1.0}]
@@ -202,6 +206,7 @@ class Sweep(_Table, frozen=True):
     estimator: Annotated[str, _one_of(*ESTIMATORS)] = "spline"
     em_iterations: Annotated[int, Field(ge=1)] | None = None
     registered: bool | None = None
+    priors: dict[Annotated[str, _one_of(*SCALAR_PRIORS)], Axis[NotNegative]] | None = None
     realisations: Annotated[int, Field(ge=1)] = 32
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
     phantom: Annotated[
@@ -232,7 +237,7 @@ class Sweep(_Table, frozen=True):
             "mri_noise": noise,
             "boundary_sd": self.boundary_sd,
             "registration_sd": self.registration_sd,
-        }
+        } | {PRIOR + name: values for name, values in (self.priors or {}).items()}
         given = {name: values for name, values in axes.items() if values}
         return [dict(zip(given, values, strict=True)) for values in itertools.product(*given.values())]
 

@@ -1,5 +1,6 @@
 """A sweep's runs: the experiment function, batch by batch."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 from pathlib import Path
@@ -9,12 +10,13 @@ import jax
 import numpy as np
 
 from margpl.penalties.schemes import SCHEMES
+from margpl.refine.priors import Priors
 from margpl.simulation.experiment import Conditions, Metrics, Variant, experiment
 from margpl.simulation.phantoms import Phantom
 from margpl.simulation.population.scene import patient_scene
 from margpl.simulation.scene import Scene, make_scene
 from margpl.sweeps.checkpoint import Batch, Checkpoint, identity
-from margpl.sweeps.config import Sweep
+from margpl.sweeps.config import PRIOR, Sweep
 from margpl.sweeps.devices import batch_size, failing_together, from_leader, on_every_device
 
 Progress = Callable[[int, int], object]
@@ -113,14 +115,18 @@ def _scene(config: Sweep, phantom: Phantom | None) -> tuple[Scene, Phantom | Non
 def _batch_runner(
     config: Sweep, scene: Scene, variants: list[Variant], size: int
 ) -> Callable[[np.ndarray], list[Batch]]:
-    cells = config.cells()
+    cells, priors = config.cells(), Priors() if config.phantom.kind else Priors().exact_physics()
 
     def one_run(
         shared: tuple[Scene, jax.Array | None, jax.Array], run: tuple[jax.Array, dict[str, jax.Array]]
     ) -> list[Metrics]:
         (scene, beta, seed), (realisation, cell) = shared, run
         key = jax.random.fold_in(jax.random.key(seed), realisation)
-        return experiment(key, scene, Conditions(beta, **cell), variants)
+        swept = {name: cell[PRIOR + name] for name in config.priors or ()}
+        others = {name: value for name, value in cell.items() if not name.startswith(PRIOR)}
+        return experiment(
+            key, scene, Conditions(beta, priors=dataclasses.replace(priors, **swept), **others), variants
+        )
 
     run_all = on_every_device(one_run, (scene, config.beta and np.array(config.beta), np.array(config.seed)))
 

@@ -1,7 +1,7 @@
 """Whether a mask is cut by the edge of its file."""
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from margpl.geometry.image import Image
 
@@ -30,6 +30,12 @@ def is_cut_by_edge(mask: Image) -> bool:
     if all(each[0] > 0 and each[-1] > 0 for each in areas):
         return bool(np.any((ends.max(axis=1) > VERY_BLUNT) & (ends.min(axis=1) < BLUNT)))
     return bool(ends.max() > BLUNT)
+
+
+def at_cut(mask: Image, points: Float[np.ndarray, "point dim"]) -> Bool[np.ndarray, " point"]:
+    """Which of these world points lie where the mask is cut."""
+    indices, last = mask.grid.to_indices(points), np.subtract(mask.grid.shape, 1)
+    return is_cut_by_edge(mask) & (((indices < 0) | (indices > last)) & (last > 0)).any(axis=1)
 
 
 def _beyond(areas: Float[np.ndarray, " slice"]) -> float:

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import margpl as mp
-from margpl.checks.masks import is_cut_by_edge
+from margpl.boundary.cut import is_cut_by_edge
 
 BALL = np.linalg.norm(np.indices((30, 30, 30)) - 14.5, axis=0) < 10
 
