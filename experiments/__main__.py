@@ -15,7 +15,17 @@ from margpl.io.outputs import versions, write_json
 
 CLAIMS = ("estimators", "posterior", "plugin", "taylor", "averaged", "jensen", "components")
 SPEED = ("projector_speed", "pet_speed", "solver_speed", "command_speed", "weights_speed", "scaling")
-CHECKS = ("study", "real_regions", "harm", "real_mri", "registration", "examples", "dicom_reader")
+CHECKS = (
+    "study",
+    "patients",
+    "mistakes",
+    "real_regions",
+    "harm",
+    "real_mri",
+    "registration",
+    "examples",
+    "dicom_reader",
+)
 OTHERS = ("speed", *SPEED, "sweep_speed", "pet_clinical", *CHECKS)
 
 
@@ -45,9 +55,7 @@ def main(
     ] = None,
     data: Annotated[
         Path | None,
-        typer.Option(
-            help="A folder with ibsi-sarcoma, ibsi-sarcoma-more, lu177-abdomen and cit168-t1-striatum."
-        ),
+        typer.Option(help="A folder with the data sets that a target names."),
     ] = None,
     part: Annotated[
         list[str] | None,

@@ -7,7 +7,8 @@ from jaxtyping import Array, Bool, Float
 from margpl.geometry.neighbours import eroded, smoothed
 from margpl.numerics import Scalar
 from margpl.penalties.quadratic import LocalModel, Quadratic, Weights, squared_differences
-from margpl.projectors.projector import innermost
+from margpl.projectors.attenuation import TISSUE_PER_CM
+from margpl.projectors.projector import Projector, innermost
 from margpl.pytrees import pytree, stacked
 from margpl.refine.observation import Information
 from margpl.solvers import accelerated
@@ -36,9 +37,16 @@ class AroundTemplate:
 
 
 @jax.jit
-def first_image(likelihood: Likelihood, start: Start) -> Float[Array, "*grid"]:
+def matter_in(projector: Projector) -> Float[Array, "*grid"]:
+    """The share of each voxel that is not air, by the attenuation map. Without one, all of it."""
+    mu = getattr(innermost(projector), "mu", None)
+    return jnp.ones(projector.grid.shape) if mu is None else jnp.clip(mu / TISSUE_PER_CM, 0, 1)
+
+
+@jax.jit
+def first_image(projector: Projector, start: Start) -> Float[Array, "*grid"]:
     """With air all but empty. Solvers empty it slowly, and until they have, it passes for scatter."""
-    mu = getattr(innermost(likelihood.projector), "mu", None)
+    mu = getattr(innermost(projector), "mu", None)
     matter = start.in_object if mu is None else start.in_object | (mu > AIR_PER_CM)
     return start.image * jnp.where(eroded(~matter, 1), AIR_SHARE, 1)
 

@@ -112,9 +112,11 @@ class Region(NamedTuple):
     ) -> tuple[Float[Array, "depth *cells"], Float[Array, "length *cells"]]:
         """Those of the profile and of the halo, each at the mean depth of its own part of a cell."""
         scale, radius = self.surface.softness / MEAN_DEPTH_RATE, self.scales.radius
-        depth, height = (scale * jax.nn.softplus(side * distance / scale) / radius for side in (1, -1))
+        depth, height = (scale * jax.nn.softplus(side * distance / scale) for side in (1, -1))
         resolved = jnp.interp(self.box.cell.mean() / radius, jnp.array(COARSEST_CELLS), jnp.array([1.0, 0]))
-        beyond = [resolved * jnp.clip((depth - a) / (b - a), 0, 1) for a, b in itertools.pairwise(DEPTHS)]
+        beyond = [
+            resolved * jnp.clip((depth / radius - a) / (b - a), 0, 1) for a, b in itertools.pairwise(DEPTHS)
+        ]
         hats = [a - b for a, b in zip([1.0, *beyond], [*beyond, 0.0], strict=True)]
         halos = [resolved * jnp.exp(-jnp.minimum(height / length, 30)) for length in HALO_LENGTHS]
         return jnp.stack(hats), jnp.stack(halos)
@@ -128,20 +130,22 @@ class Region(NamedTuple):
 
 
 class Levels(NamedTuple):
-    """A region's mean activity so far, its background's, and a positive scale for its priors."""
+    """A region's mean activity, its background's, a positive scale for its priors, and its texture's σ."""
 
     mean: Float[Array, ""]
     background: Float[Array, ""]
     amplitude: Float[Array, ""]
+    texture: Float[Array, ""]
 
     @staticmethod
-    def of(region: Region) -> "Levels":
+    def of(region: Region, texture_sd: Float[Array, ""]) -> "Levels":
         distance, background = region.surface.distance, region.surroundings.level
         mean = jnp.average(
             region.activities(region.activity, distance)[0], weights=region.surface.inside(distance)
         )
         least = 1e-3 * jnp.abs(region.probes.observation.activity).max()
-        return Levels(mean, background, jnp.array([mean, jnp.abs(mean - background), least]).max())
+        amplitude = jnp.array([mean, jnp.abs(mean - background), least]).max()
+        return Levels(mean, background, amplitude, texture_sd * amplitude)
 
 
 def texture_terms(box: Box) -> Matrices:

@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 
 from margpl.numerics import add_up, einsum, matmul
 from margpl.refine.fields import matern_terms, term_sums
-from margpl.refine.model import Quantities, Region
+from margpl.refine.model import Levels, Quantities, Region
 from margpl.refine.priors import Priors
 from margpl.refine.shapes import MODES
 from margpl.refine.surroundings import correlated_size, fine_length, half_width
@@ -65,8 +65,7 @@ class Nuisance(NamedTuple):
 
 def nuisance_of(
     region: Region,
-    amplitude: Float[Array, ""],
-    texture_sd: Float[Array, ""],
+    levels: Levels,
     background_sd: Float[Array, "2"],
     priors: Priors,
 ) -> Nuisance:
@@ -82,9 +81,9 @@ def nuisance_of(
     def outside(sd: Array) -> White:
         return White(sd**2 * patch, 1 - inside, background=around.shell / box.cell_size)
 
-    level = jnp.maximum(around.activity, around.level).clip(0) + FAINTEST * amplitude
+    level = jnp.maximum(around.activity, around.level).clip(0) + FAINTEST * levels.amplitude
     backgrounds = _coarse(region, background_sd[0] * level), _white(region, outside(background_sd[1] * level))
-    texture = (priors.fine_texture * texture_sd * amplitude) ** 2 * correlated_size(fine_length(box.extent))
+    texture = (priors.fine_texture * levels.texture) ** 2 * correlated_size(fine_length(box.extent))
     # Activity beyond the field of view is blurred into it, and the image holds that in its last voxels.
     border = BORDER_GAIN * (1 - box.smoothed(observation.field, box.blur))
     fine = _white(
@@ -98,7 +97,7 @@ def nuisance_of(
 
     covariance = whole.probes + observation.noise
     # A lattice that errs in the shape errs as much in all that depends on it.
-    floor = (priors.sampling_sd * amplitude) ** 2 + jnp.mean(region.aliased() ** 2)
+    floor = (priors.sampling_sd * levels.amplitude) ** 2 + jnp.mean(region.aliased() ** 2)
     root = jnp.linalg.cholesky(covariance + jnp.diag(floor + ROUNDING * jnp.diag(covariance)))
     cross = solve_triangular(root, whole.cross, lower=True)
     remainder = whole.quantities - matmul(cross.T, cross)

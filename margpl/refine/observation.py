@@ -59,6 +59,7 @@ class Scan(NamedTuple):
         activity: The penalized image.
         additive, attenuation: How that would change with one standard deviation of each error.
         certainty: κ, which is zero outside the field of view.
+        matter: The share of each voxel that is not air.
         template: The part of the image that the regions account for.
     """
 
@@ -66,6 +67,7 @@ class Scan(NamedTuple):
     additive: Fitted
     attenuation: Fitted
     certainty: Float[Array, "*grid"]
+    matter: Float[Array, "*grid"]
     template: Float[Array, "*grid"]
 
 
@@ -90,6 +92,7 @@ class Observation(NamedTuple):
     neighbours: Float[Array, " probe"]
     aliasing: Float[Array, " probe"]
     field: Float[Array, "*cells"]
+    matter: Float[Array, "*cells"]
     smooth_image: Float[Array, "*cells"]
     neighbours_image: Float[Array, "*cells"]
 
@@ -208,6 +211,7 @@ def observe(
         neighbours=averages(neighbours),
         aliasing=averages(field * own.inside) - on_cells.ravel()[chosen] * seen,
         field=in_field,
+        matter=separable(scan.matter, to_cells),
         smooth_image=separable(scan.activity.image - scan.template, to_cells),
         neighbours_image=separable(neighbours, to_cells),
     )

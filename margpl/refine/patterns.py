@@ -28,7 +28,7 @@ def log_probabilities(priors: Priors) -> Float[Array, "texture pattern"]:
 
 def patterns(priors: Priors, linear: Linear, levels: Levels, axial: Float[Array, " dim"]) -> Gaussian:
     """The mean contrast is free. Its value so far sets the size of departures from each shape."""
-    depth_shares, (_, background, amplitude) = linear.depth_shares, levels
+    depth_shares, (_, background, amplitude, texture) = linear.depth_shares, levels
     contrast = (levels.mean - background) * linear.dilution
     directions = axial + priors.transverse_motion * (1 - axial)
     flat = jnp.concatenate([jnp.ones(len(DEPTHS)), jnp.zeros(len(HALO_LENGTHS) + len(axial))])
@@ -39,7 +39,8 @@ def patterns(priors: Priors, linear: Linear, levels: Levels, axial: Float[Array,
             [contrasts / matmul(contrasts, depth_shares), jnp.stack(halo.heights), 0 * axial]
         )
         departures = block_diag(
-            profile.sd * jnp.abs(contrast) * (_WALK - matmul(depth_shares, _WALK)),
+            jnp.hypot(profile.sd * contrast, priors.layered_texture * texture)
+            * (_WALK - matmul(depth_shares, _WALK)),
             halo.sd * jnp.abs(contrast) * jnp.eye(len(HALO_LENGTHS)),
             motion.sd * jnp.diag(directions),
         )

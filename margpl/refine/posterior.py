@@ -132,8 +132,8 @@ def step(
     around = surroundings_of(box, frame, observation, surface.distance, clearance, priors)
     probes = Probes(box, observation, box.probe_sd_on_cells(frame, fit.activity.blur))
     region = Region(probes, frame, scales, surface, around, texture_terms(box), *fit[:2], *motion_prior)
-    levels = Levels.of(region)
-    nuisance = nuisance_of(region, levels.amplitude, fit.texture_sd, fit.background_sd, priors)
+    levels = Levels.of(region, fit.texture_sd)
+    nuisance = nuisance_of(region, levels, fit.background_sd, priors)
 
     nodes = at_each_size(region, levels, nuisance, priors, is_first_round)
     weights = jax.nn.softmax(nodes.found.log_weight, axis=None)

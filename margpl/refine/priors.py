@@ -10,7 +10,7 @@ from margpl.errors import InputError
 from margpl.pytrees import is_concrete, pytree
 
 DEPTHS = (0.0, 0.2, 0.45, 0.8)  # The knots of a region's profile, in radii below its surface.
-HALO_LENGTHS = (0.12, 0.35)  # Of the two exponentials in which uptake may go on outside it, in radii.
+HALO_LENGTHS = (1.5, 4.5)  # Of the two exponentials in which uptake may go on outside it, in mm.
 
 
 class Texture(NamedTuple):
@@ -58,6 +58,7 @@ class Priors:
         textures, profiles, halos, motions: A region has one of each, independently.
         even: The probability that it has the first texture, profile and halo together, besides.
         fine_texture: The standard deviation of texture too fine for that field, over the field's.
+        layered_texture: What texture adds to a profile's standard deviation, over its own.
         transverse_motion: The variance of motion across the patient, over that along.
         background_sd: The typical unevenness of the surroundings, coarse and fine, over their level.
         background_weight: How many observations that is worth. The scan supplies the rest.
@@ -86,13 +87,14 @@ class Priors:
         Profile(0.5, (1.0, 1.0, 1.0, 1.0), 0.02),
         Profile(0.15, (0.6, 0.8, 1.0, 1.1), 0.1),
         Profile(0.15, (0.2, 0.55, 1.0, 1.3), 0.25),
-        Profile(0.1, (1.0, 1.0, 0.85, 0.3), 0.25),
-        Profile(0.1, (1.0, 0.9, 0.4, 0.15), 0.3),
+        Profile(0.1, (1.0, 1.0, 0.75, 0.25), 0.25),
+        Profile(0.1, (1.0, 0.85, 0.2, 0.1), 0.3),
     )
-    halos: tuple[Halo, ...] = (Halo(0.85, (0.0, 0.0), 0.003), Halo(0.15, (0.25, 0.15), 0.15))
+    halos: tuple[Halo, ...] = (Halo(0.85, (0.0, 0.0), 0.003), Halo(0.15, (0.4, 0.3), 0.2))
     motions: tuple[Motion, ...] = (Motion(0.75, 0.0, 0.3), Motion(0.15, 6.0, 3.0), Motion(0.1, 18.0, 9.0))
     even: float = 0.15
-    fine_texture: float = 0.3
+    fine_texture: float = 0.4
+    layered_texture: float = 0.4
     transverse_motion: float = 0.12
     background_sd: tuple[float, float] = (0.15, 0.08)
     background_weight: float = 2.0

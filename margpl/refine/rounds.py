@@ -14,7 +14,7 @@ from margpl.numerics import add_up
 from margpl.pytrees import T, map_alike, repeat_while, stacked
 from margpl.refine import posterior, registration
 from margpl.refine.box import Box
-from margpl.refine.image import AroundTemplate, first_image, improve, relearned
+from margpl.refine.image import AroundTemplate, first_image, improve, matter_in, relearned
 from margpl.refine.observation import Fitted, Information, Observation, Scan, fitted, information_at, observe
 from margpl.refine.physics import RESPONSE_PASSES, TailFit, fit_tails, responses
 from margpl.refine.plan import Plan
@@ -78,7 +78,7 @@ def init(
     likelihood: Likelihood, start: Start, plan: Plan, beta: Float[Array, ""], choose_beta: bool
 ) -> tuple[Context, State]:
     """A first image with no regions in it, the system model's errors, and each region as it was drawn."""
-    image, regions = first_image(likelihood, start), len(plan.outlines)
+    image, regions = first_image(likelihood.projector, start), len(plan.outlines)
     likelihood, tails = fit_tails(likelihood, image, plan.priors)
     penalty = AroundTemplate(plan.uniform, jnp.zeros(start.image.shape), beta)
     first = Reconstruction(
@@ -148,7 +148,13 @@ def _observations(
     surfaces: list[Surface],
     templates: list[Template],
 ) -> list[Observation]:
-    scan = Scan(fitted(context.likelihood, image), *context.responses, context.certainty, penalty.template)
+    scan = Scan(
+        fitted(context.likelihood, image),
+        *context.responses,
+        context.certainty,
+        matter_in(context.likelihood.projector),
+        penalty.template,
+    )
     each = functools.partial(observe, scan, context.plan.frame)
     return map_alike(each, context.informations, boxes, surfaces, templates)
 

@@ -80,9 +80,14 @@ def outline_of(shape: Shape, factor: Float[Array, "knot z"]) -> tuple[Outline, S
     shape = shape.reshaped(-matmul(root, matmul(covariance, pull)))
     root = matmul(root, square_root(covariance))
 
-    growth = matmul(jax.grad(lambda change: shape.reshaped(change).size())(0 * shape.coefficients), root)
+    def size(scores: Array) -> Array:
+        return shape.reshaped(matmul(root, scores)).size()
+
+    growth, curvature = (derivative(size)(0 * shape.coefficients) for derivative in (jax.grad, jax.hessian))
     direction = divide(growth, norm(growth))
     swelling = matmul(root, direction)
+    # Errors that are as often inwards as outwards still make a convex outline too large.
+    shape = shape.reshaped(-swelling * jnp.clip(jnp.trace(curvature) / (2 * norm(growth)), -0.5, 0.5))
     others = root - jnp.outer(swelling, direction)
     variances, axes = jnp.linalg.eigh(matmul(others, others.T))
     modes = jnp.column_stack([swelling, (axes * jnp.sqrt(jnp.maximum(variances, 0)))[:, ::-1]])

@@ -18,6 +18,7 @@ from margpl.refine.priors import Priors
 from margpl.uptake import SHELL_VOXELS
 
 TYPICAL_FACTOR = 1.5  # What differs more from the shell's median is another organ, or air.
+AIR_SHARE = 0.05  # The activity expected in air, over that in the tissue beside it.
 COARSE_OVER_FINE = 1.6  # The σ that parts a field's terms from its fine texture, over the latter's length.
 
 
@@ -79,7 +80,8 @@ def surroundings_of(
 
     clear = observation.field * jnp.clip(-(distance + clearance) / cell, 0, 1)
     outside = observation.field * normal_cdf(-distance / cell)
-    smooth = continued(observation.smooth_image, clear)
+    matter = observation.matter + AIR_SHARE
+    smooth = matter * divide(continued(observation.smooth_image, clear), continued(matter, clear))
     neighbours = continued(observation.neighbours_image, outside)
     shell = _shell(
         smooth + neighbours, distance / frame.spacing.mean(), observation.field, cell / frame.spacing.mean()

@@ -1,47 +1,11 @@
-import functools
-
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import margpl as mp
 from margpl.reports.tables import uptake_rows
+from tests.refine.scenes import GEOMETRY, HOT, anatomy, disc, holds, measured, scan
 from tests.support import ellipsoid, sphere
-
-GEOMETRY = mp.SpectGeometry.circular(40, 48, 1, 4.0, 120.0)
-HOT, COLD = np.array([-22.0, 5]), np.array([20.0, 0])
-
-
-def disc(centre, radius):
-    return ellipsoid(GEOMETRY.refined(4).grid(), centre, radius)
-
-
-def measured(activity, seed=0):
-    """A noisy scan of an activity on a grid four times as fine as the model's."""
-    collimator = mp.Collimator(0.02, 1.5)
-    expected = mp.spect_projector(GEOMETRY.refined(4), mu=None, collimator=collimator).forward(activity)
-    counts = np.random.default_rng(seed).poisson(expected.reshape(40, 48, 4).sum(axis=2) / 16)
-    return mp.Problem.of(counts, mp.spect_projector(GEOMETRY, mu=None, collimator=collimator))
-
-
-@functools.cache
-def scan(hot=50.0, cold=3.0, hidden=0.0, seed=0):
-    """Two regions in a body of 10."""
-    discs = [(10, 0, 85.0), (hot - 10, HOT, 16.0), (cold - 10, COLD, 18.0), (hidden, [0, -50], 9.0)]
-    return measured(sum(level * disc(centre, radius) for level, centre, radius in discs), seed)
-
-
-def anatomy(shift=0.0, growth=0.0, registration_sd=2.0):
-    splines = (
-        sphere(HOT + np.array([shift, 0]), 16 + growth),
-        sphere(COLD + np.array([shift, 0]), 18 - growth),
-    )
-    regions = [mp.Boundary.gaussian(spline, (growth**2 + 0.01) * np.eye(12)) for spline in splines]
-    return mp.Boundary.joined(regions).with_registration_error(registration_sd)
-
-
-def holds(interval, truth, within):
-    return interval.low < truth < interval.high and interval.high - interval.low < 2 * within
 
 
 @pytest.mark.parametrize(
@@ -82,7 +46,7 @@ def test_a_boundary_with_no_change_in_uptake_makes_no_step_and_a_hidden_lesion_s
     assert np.abs(np.mean(steps, axis=0)).max() < 0.05
     assert not any(found.diagnostics["missed_shifts_mm"].any() for found in runs)
     core = ellipsoid(GEOMETRY.grid(), [0, -50], 9.0) > 0.9
-    assert np.mean([found.reconstruction.image[core] for found in runs]) > 30
+    assert np.mean([found.reconstruction.image[core] for found in runs]) > 33
 
 
 def test_intervals_cover_over_repeated_studies():
@@ -138,9 +102,13 @@ def test_hard_but_ordinary_uptakes(name, true_mean, true_ratio):
         "rim only": 10 * body + 70 * (region - disc(HOT, 11.0)),
     }[name]
     found = mp.estimate(measured(activity), anatomy().regions(0))
-    assert found.reconstruction.converged and np.abs(found.diagnostics["anatomy_shift_mm"]).max() < 2
+    assert found.reconstruction.converged and np.abs(found.diagnostics["anatomy_shift_mm"]).max() < 1
     assert holds(found.uncertainty.mean(0), true_mean, within=0.08 * true_mean)
-    assert true_ratio is None or holds(found.uncertainty.ratio(0), true_ratio, within=true_ratio)
+    if true_ratio is not None:
+        ratio = found.uncertainty.ratio(0)
+        assert ratio.value == pytest.approx(true_ratio, rel=0.15) and holds(
+            ratio, true_ratio, within=true_ratio
+        )
 
 
 def test_a_region_that_misses_its_activity_gets_no_interval():
@@ -150,3 +118,26 @@ def test_a_region_that_misses_its_activity_gets_no_interval():
     np.testing.assert_allclose(ends_at, [0, -22], atol=3)
     (row,) = uptake_rows(found, ["1"])
     assert row["mean_low"] is None and "MISS ITS ACTIVITY" in row["note"]
+    assert np.isnan(found.uncertainty.mean(0)[1:3]).all()
+
+
+def test_plain_background_beside_air_is_measured_and_raises_no_alarm():
+    boundary = mp.Boundary.gaussian(sphere([72, 0], 7), 0.5 * np.eye(12)).with_registration_error(2.0)
+    runs = [mp.estimate(measured(10 * disc(0, 85.0), seed), boundary) for seed in range(8)]
+    assert not any(found.diagnostics["doubts"][0] for found in runs)
+    # True 95% intervals miss more than twice in eight with a probability of 0.6%.
+    assert sum(holds(found.uncertainty.mean(0), 10, within=6) for found in runs) >= 6
+
+
+def test_the_image_keeps_a_cortex_and_has_no_specks_or_rim():
+    outer, inner = disc(HOT, 30.0), disc(HOT + np.array([6, 0]), 17.0)
+    boundary = mp.Boundary.gaussian(sphere(HOT, 31), np.eye(12)).with_registration_error(2.0)
+    image = mp.estimate(measured(5 * disc(0, 85.0) + 55 * outer - 42 * inner), boundary).reconstruction.image
+    outer, inner, around = (
+        ellipsoid(GEOMETRY.grid(), *each)
+        for each in [(HOT, 30.0), (HOT + np.array([6, 0]), 17.0), (HOT, 38.0)]
+    )
+    medulla = ellipsoid(GEOMETRY.grid(), HOT + np.array([6, 0]), 11.0) == 1
+    assert image[(outer == 1) & (inner == 0)].mean() == pytest.approx(60, rel=0.1)
+    assert image[medulla].mean() == pytest.approx(18, abs=6)
+    assert image.max() < 1.25 * 60 and image[around == 0].max() < 1.5 * 5
