@@ -1,12 +1,11 @@
 """The partial-volume corrections on one study, and the true image as a check of the yardstick."""
 
-import numpy as np
+import jax.numpy as jnp
 
 import margpl as mp
 from experiments.study.cases import scored
-from margpl.methods import partial_volume
-from margpl.methods.registering import SUBSETS
-from margpl.rivals.transfer_matrix import transfer_matrix_levels, voxelwise_correction
+from margpl.methods.partial_volume import ITERATIONS, Drawn, unmixed
+from margpl.rivals.transfer_matrix import voxelwise_correction
 from margpl.rivals.wide_volume import wide_volume_means
 from margpl.sweeps.table import Row
 
@@ -15,13 +14,9 @@ TRUE_IN_TRUE, TRUE_IN_REGISTERED = "true image, true region", "true image, regis
 
 def corrections(study: mp.SimulatedStudy) -> list[Row]:
     """`physicist`, `gtm` and `rbv` as `mp.estimate` runs them, but sharing one reconstruction."""
-    problem, truth = study.problem(), study.true_image.values
-    placed = partial_volume.Placed.of(problem, study.boundary())
-    regions = placed.regions
-    result, spreads = partial_volume.osem_with_spreads(
-        problem, regions.fractions, np.int32(partial_volume.ITERATIONS), SUBSETS
-    )
-    levels = transfer_matrix_levels(result.image, regions, spreads)
+    model = Drawn(study.boundary(), jnp.asarray(ITERATIONS))
+    placed, result, spreads, levels = unmixed(study.problem(), model, mp.Options())
+    regions, truth = placed.regions, study.true_image.values
     found = {
         "physicist": (result.image, wide_volume_means(result.image, regions)),
         "gtm": (result.image, levels.inside),

@@ -17,18 +17,18 @@ from margpl.rivals.wide_volume import wide_volume_means
 from margpl.sweeps.table import Row
 from margpl.uptake import UptakeGauge, uptake_gauge
 
-# Iterations for the first two, and relative β for the others.
+# Iterations for the first two, and relative β for the others. They lie around the best of a wider grid.
 SETTINGS_TRIED = {
-    "osem": (4, 12, 32),
-    "kernel": (4, 12, 32),
-    "plugin": (1.0, 0.03, 0.001),
-    "averaged": (0.01, 0.001, 0.0001),
-    "matched": (0.3, 0.03, 0.003),
-    "blurred": (0.01, 0.001, 0.0001),
-    "bowsher": (0.03, 0.003, 0.0003),
-    "bowsher-asymmetric": (0.1, 0.01, 0.001),
-    "rdp": (0.01, 0.001, 0.0001),
-    "pls": (0.1, 0.01, 0.001),
+    "osem": (4, 8, 16),
+    "kernel": (2, 4, 12),
+    "plugin": (0.02, 0.005, 0.001),
+    "averaged": (0.003, 0.001, 0.0003),
+    "matched": (0.1, 0.03, 0.01),
+    "blurred": (0.003, 0.001, 0.0003),
+    "bowsher": (0.01, 0.003, 0.001),
+    "bowsher-asymmetric": (0.01, 0.003, 0.001),
+    "rdp": (0.003, 0.001, 0.0003),
+    "pls": (0.3, 0.1, 0.03),
 }
 SOLVER = mp.Options(iterations=25)
 

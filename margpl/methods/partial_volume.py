@@ -14,7 +14,7 @@ from margpl.methods.problem import Estimate, Options, Problem
 from margpl.methods.registering import SUBSETS, body_share, slid_onto_scan
 from margpl.methods.solving import Beta
 from margpl.rivals.compartments import Compartments, normalized, sums
-from margpl.rivals.transfer_matrix import transfer_matrix_levels, voxelwise_correction
+from margpl.rivals.transfer_matrix import Levels, transfer_matrix_levels, voxelwise_correction
 from margpl.rivals.wide_volume import wide_volume_means
 from margpl.solvers.em import osem
 from margpl.solvers.result import Reconstruction
@@ -85,16 +85,21 @@ def solve_wide_volume(problem: Problem, model: Drawn, beta: Beta, options: Optio
     return placed.estimate(result, wide_volume_means(result.image, placed.regions))
 
 
-def solve_transfer_matrix(
-    problem: Problem, model: Drawn, beta: Beta, options: Options, *, voxelwise: bool = False
-) -> Estimate:
+def unmixed(
+    problem: Problem, model: Drawn, options: Options
+) -> tuple[Placed, Reconstruction, Float[Array, "region *grid"], Levels]:
+    """The regions, OSEM's image, their spread functions in it, and the transfer matrix's levels."""
     placed, subsets = Placed.of(problem, model.boundary), _subsets(problem, options)
     result, spreads = osem_with_spreads(problem, placed.regions.fractions, model.iterations, subsets)
-    levels = transfer_matrix_levels(result.image, placed.regions, spreads)
-    if not voxelwise:
-        return placed.estimate(result, levels.inside)
+    return placed, result, spreads, transfer_matrix_levels(result.image, placed.regions, spreads)
+
+
+def solve_transfer_matrix(problem: Problem, model: Drawn, beta: Beta, options: Options) -> Estimate:
+    placed, result, _, levels = unmixed(problem, model, options)
+    return placed.estimate(result, levels.inside)
+
+
+def solve_voxelwise(problem: Problem, model: Drawn, beta: Beta, options: Options) -> Estimate:
+    placed, result, spreads, levels = unmixed(problem, model, options)
     image, means = voxelwise_correction(result.image, placed.regions, spreads, levels)
     return placed.estimate(result._replace(image=image), means)
-
-
-solve_voxelwise = functools.partial(solve_transfer_matrix, voxelwise=True)

@@ -60,7 +60,7 @@ def fit_shift(
 
     def step(shift: Array, _: None) -> tuple[Array, Array]:
         scores, informations = jax.lax.map(
-            lambda region: _score_and_information(image, drawn.body, *region, shift),
+            lambda region: _score_and_information(image, drawn.body, region[0], region[1], shift),
             (drawn.fractions, windows),
         )
         score, information = scores.sum(axis=0), informations.sum(axis=0)
