@@ -15,10 +15,11 @@ from margpl.simulation.population.study import KINDS
 from margpl.sweeps.table import Row
 
 BARS = ((HOT, "mean", "the truth"), (HOT, "total", "the truth"), (COLD, "mean", "the background"))
+TRUE_IMAGE_COLOUR = "0.8"
 
 
 def _colour(method: str) -> str:
-    return METHOD_COLOURS.get(method, METHOD_COLOURS["ideal"])
+    return METHOD_COLOURS.get(method, TRUE_IMAGE_COLOUR)
 
 
 def _by_kind(axes: Axes, rows: Sequence[Row], column: str, **style: Any) -> None:
