@@ -19,7 +19,7 @@ def refined(study: mp.SimulatedStudy) -> list[Row]:
         return [scored(study, 0, 0, nothing, method="refined") | {"withheld": f"Refused: {error}"}]
     image, converged = found.reconstruction.image, bool(found.reconstruction.converged)
     row = scored(study, found.uptake.mean[0], found.uptake.volume_ml[0], image, method="refined")
-    for quantity in WITH_INTERVALS if found.uncertainty else ():
+    for quantity in (name for name in WITH_INTERVALS if hasattr(found.uncertainty, name)):
         value, low, high = map(float, getattr(found.uncertainty, quantity)(0)[:3])
         row |= {quantity: value, f"{quantity}_low": low, f"{quantity}_high": high}
     (doubt,) = found.diagnostics.get("doubts", [None])
