@@ -96,10 +96,11 @@ def estimated(monkeypatch):
         if number == 3:
             raise mp.InputError("Too small.")
         limits = {"mean": (10, 9, 12.5), "total": (20, 19, 21), "volume": (2, 1, 3)}
+        intervals = {name: lambda _, own=own: own for name, own in limits.items()}
         return SimpleNamespace(
             reconstruction=SimpleNamespace(image=ONES.values, converged=True),
             uptake=SimpleNamespace(mean=[10], volume_ml=[2]),
-            uncertainty=SimpleNamespace(**{name: lambda _, own=own: own for name, own in limits.items()}),
+            uncertainty=SimpleNamespace(**intervals, _replace=lambda **_: SimpleNamespace(**intervals)),
             diagnostics={"doubts": ["It moved." if number == 2 else None]},
         )
 
