@@ -45,7 +45,11 @@ class MapFindings(NamedTuple):
 def map_findings(scanner: Scanner, slicing: Slicing, fit: Fit) -> MapFindings:
     if scanner.mu is None:
         return MapFindings()
-    mu, image, sensitivity = map(slicing.volume, (scanner.mu, fit.image, fit.sensitivity))
+    mu, image, sensitivity = (
+        slicing.volume(scanner.mu),
+        slicing.volume(fit.image),
+        slicing.volume(fit.sensitivity),
+    )
     body = outline.body_of(mu)
     if not body.any():
         return MapFindings(

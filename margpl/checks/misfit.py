@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool
 
@@ -57,7 +58,7 @@ def misfits(
     slicing = Slicing(scanner.grid, getattr(scanner, "z_axis", 2))
     of_map, judged = map_findings(scanner, slicing, fit), fit.trues > 0
     if of_map.uncovered.any():
-        tainted = problem.projector.forward(slicing.within(of_map.uncovered, fit.image))
+        tainted = problem.projector.forward(jnp.asarray(slicing.within(of_map.uncovered, fit.image)))
         judged &= np.asarray(tainted) <= TAINTED_SHARE * fit.trues
     residual = _residual(problem, fit, judged, limits)
     on_rim = rim_share(slicing.volume(fit.image), slicing.volume(fit.sensitivity))

@@ -54,12 +54,13 @@ def test_a_problem_with_faulty_elements_gives_the_lesion_of_a_sound_one(bins, ga
     counts, projector, additive = scan("SPECT")
 
     def lesion_of(problem):
-        return mp.estimate(problem, method="uniform", beta=0.01).reconstruction.image[ACTIVITY > 30].mean()
+        image = mp.osem(problem.counts, problem.projector, 10, 4, additive=problem.additive).image
+        return np.asarray(image)[ACTIVITY > 30].mean()
 
     sound = mp.Problem.of(counts, projector, additive)
     faulty = mp.Problem.of(with_gain(counts, bins, gain)[0], projector, additive)
     assert not sound.left_out and len(faulty.left_out) == 1
-    # The lesion gives 10⁵ counts, so what is lost with a part of them is well within this.
+    # The lesion gives over 10⁵ counts, so losing some of them adds well under 1% of noise.
     assert lesion_of(faulty) == pytest.approx(lesion_of(sound), rel=0.02)
     assert jax.jit(lambda problem: problem.scaled(2))(faulty).left_out == faulty.left_out
 

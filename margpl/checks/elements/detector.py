@@ -35,7 +35,7 @@ class Detector(NamedTuple):
             )
 
     def _place(self, bins: Bins, element: Element) -> str:
-        views, columns, rows = (bins.any(axis=others) for others in [(1, 2), (0, 2), (0, 1)])
+        views, columns, rows = (np.asarray(bins.any(axis=others)) for others in [(1, 2), (0, 2), (0, 1)])
         if element == "view":
             return listed("view", views)
         places = []

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool
 from numpy.typing import ArrayLike
@@ -33,7 +34,7 @@ def faulty_elements(counts: ArrayLike, projector: Projector, additive: ArrayLike
     has_views = len(shape) > 1 and shape[0] > 1 and not getattr(scanner, "is_list_mode", False)
     if not (is_valid and has_views and values.min() >= 0):
         return FaultyElements(np.ones(values.shape, bool), [])
-    flat = np.asarray(projector.forward(np.ones(projector.grid.shape, np.float32)), np.float32)
+    flat = np.asarray(projector.forward(jnp.ones(projector.grid.shape)), np.float32)
     template = flat * ratio(values.sum(), flat.sum()) + np.asarray(additive, np.float32)
     detector = Detector(as_cube(values), as_cube(template), np.ones(as_cube(values).shape, bool), [])
 
