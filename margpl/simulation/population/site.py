@@ -1,6 +1,5 @@
 """What a kind of region is, and how one is given its shape and its place in a body."""
 
-import dataclasses
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -92,8 +91,7 @@ class Pattern(NamedTuple):
     displacements: Float[np.ndarray, "phase 3"] | None = None
 
 
-@dataclasses.dataclass(frozen=True)
-class Kind:
+class Kind(NamedTuple):
     """A kind of region. Its contrast is its mean uptake over that of the background around it."""
 
     pattern: Callable[[np.random.Generator, Site], Pattern]
@@ -112,7 +110,8 @@ def draw_site(
     shape = [2 * math.ceil((REACH_OVER_RADIUS * radius + MARGIN_MM) / body_grid.voxel_size)] * 3
     lattice = body_grid.window([0, 0, 0], shape).refined(split)
     voxels = round(volume_ml / lattice.voxel_ml)
-    for _ in range(SHAPE_TRIALS):
+    # No shape is tried if even a ball is deeper than the body, since its lattice would be huge.
+    for _ in range(SHAPE_TRIALS if radius < body.depth.max() else 0):
         level = kind.outline(rng, lattice, radius)
         level -= np.partition(level.ravel(), -voxels)[-voxels]
         inside = level > 0
