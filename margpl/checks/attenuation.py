@@ -50,13 +50,12 @@ def map_findings(scanner: Scanner, slicing: Slicing, fit: Fit) -> MapFindings:
         slicing.volume(fit.image),
         slicing.volume(fit.sensitivity),
     )
-    body = outline.body_of(mu)
-    if not body.any():
+    if not outline.body_of(mu).any():
         return MapFindings(
             "The attenuation map is empty: it has no tissue in view. Give this scan's own map."
         )
     reach = int(np.ceil(outline.BLUR_REACH_MM / slicing.spacing[2]))
-    bare = outline.bare_slices(body)
+    bare = outline.bare_slices(mu)
     uncovered = outline.uncovered_slices(bare, image * sensitivity, reach)
     # Blur ties a region to the slices beside it. Where the body truly ends, a region may touch that end.
     near_uncovered = ndimage.maximum_filter1d(uncovered, 2 * reach + 1)

@@ -33,8 +33,9 @@ def soft_tissue(mu: Volume) -> float:
     return float(np.quantile(mu[inner], SOFT_TISSUE_QUANTILE)) if inner.any() else 0.0
 
 
-def bare_slices(body: Mask) -> Slices:
-    areas = body.sum(axis=(0, 1))
+def bare_slices(mu: Volume) -> Slices:
+    """Those that hold next to nothing but air. Lung counts as tissue, even with no chest wall in view."""
+    areas = np.sum(mu > AIR_PER_CM, axis=(0, 1))
     return areas <= BARE_SHARE * areas.max()
 
 

@@ -130,6 +130,11 @@ def test_a_short_map_matters_only_to_the_regions_near_its_end():
     assert "slices 0–5" in note and found.reasons == [note, note, None]
 
 
+def test_slices_of_lung_are_not_missing_from_the_map():
+    projector = model("SPECT", TISSUE * np.where(ROWS > 9, 1, 0.25))
+    assert not checked(np.random.default_rng(0).poisson(projector.forward(ACTIVITY)), projector).notes
+
+
 def test_a_source_beyond_the_grid():
     counts, projector, _ = scan("SPECT", scatter=0)
     columns = np.round(15.5 - 19 * np.cos(SPECT.angles)).astype(int)
