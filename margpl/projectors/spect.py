@@ -148,7 +148,7 @@ def spect_projector(
         ),
         mu=None if mu is None else 10 * resample(mu, grid),
         sigma_at_face=jnp.asarray(collimator.sigma(np.zeros(())), float),
-        sigma_at_axis=jnp.asarray(collimator.sigma(np.mean(geometry.radii)), float),
+        sigma_at_axis=jnp.asarray(collimator.sigma(np.asarray(np.mean(geometry.radii))), float),
         grid=grid,
         data_shape=geometry.data_shape,
     )
