@@ -71,7 +71,7 @@ WRITERS = {
             "ge",
             "DICOM",
             r"^(ge\b|gems|general electric)",
-            "Image Position is the corner of the volume",
+            "Image Position is the corner of the volume, and any private radii and scale apply",
             position="corner of the volume",
             heads_in_one=2,
         ),

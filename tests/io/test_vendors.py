@@ -78,6 +78,7 @@ def test_siemens_matrix_takes_the_scan_to_the_ct(tmp_path, syntax):
     np.testing.assert_allclose(
         source_in(read(tmp_path, dataset)) * [-1, -1, 1], (matrix @ in_camera)[:3], atol=0.1
     )
+    assert read(tmp_path, dataset, writer="dicom").geometry.centre == (0, 150, 400)
     block[0x02].value = (matrix * [2, 1, 1, 1]).ravel().tolist()
     with pytest.raises(mp.InputError, match=r"\(0043,1002\) is not a rigid"):
         read(tmp_path, dataset)

@@ -20,6 +20,8 @@ _SINGLE_HEAD_MODELS = ("615", "MPR", "MPS")
 
 def _private(dataset: Dataset, writer: Writer, vendor: str, group: int, element: int) -> Any:
     """The value in the vendor's block. Anonymizers drop the blocks' names, and then it is the first."""
+    if writer.name == "dicom":  # The user asked for the standard alone.
+        return None
     creators = dataset.private_creators(group)
     if _CREATORS[vendor] in creators:
         block = dataset.private_block(group, _CREATORS[vendor])
