@@ -35,7 +35,8 @@ def is_cut_by_edge(mask: Image) -> bool:
 def at_cut(mask: Image, points: Float[np.ndarray, "point dim"]) -> Bool[np.ndarray, " point"]:
     """Which of these world points lie where the mask is cut."""
     indices, last = mask.grid.to_indices(points), np.subtract(mask.grid.shape, 1)
-    return is_cut_by_edge(mask) & (((indices < 0) | (indices > last)) & (last > 0)).any(axis=1)
+    at_border = ((indices < 0) | (indices > last)) & (last > 0)
+    return np.logical_and(is_cut_by_edge(mask), at_border.any(axis=1))
 
 
 def _beyond(areas: Float[np.ndarray, " slice"]) -> float:

@@ -53,7 +53,9 @@ class Mask:
         bumps = self._bumps(matmul(points - self.centre, self.axes))
         return self._crossing(points, matmul(bumps, self.coefficients)), bumps
 
-    def cover(self, points: Float[Array, "*points dim"], steps: Float[np.ndarray, "dim dim"]) -> Cover:
+    def cover(
+        self, points: Float[Array, "*points dim"], steps: Float[Array | np.ndarray, "dim dim"]
+    ) -> Cover:
         """Each voxel is halved along each axis, since one plane cannot stand for a structure that thin."""
         bumps = self._bumps(matmul(points - self.centre, self.axes))
         offsets = np.array(list(itertools.product((-0.25, 0.25), repeat=len(steps)))) @ steps.T

@@ -57,7 +57,9 @@ class Shape(Protocol):
     def near(self, points: Float[Array, "*points dim"]) -> tuple[Crossing, Float[Array, "*points knot"]]:
         """The boundary near world points, and the derivatives of its distance by the coefficients."""
 
-    def cover(self, points: Float[Array, "*points dim"], steps: Float[np.ndarray, "dim dim"]) -> Cover:
+    def cover(
+        self, points: Float[Array, "*points dim"], steps: Float[Array | np.ndarray, "dim dim"]
+    ) -> Cover:
         """For voxels with these centres, and the columns of `steps` as their edges."""
 
     def outline(self) -> Float[Array, "point dim"]:
@@ -89,7 +91,7 @@ def occupancy(where: Crossing, steps: Float[Array | np.ndarray, "dim dim"], blur
 
 
 def occupancy_and_rise(
-    where: Crossing, steps: Float[np.ndarray, "dim dim"]
+    where: Crossing, steps: Float[Array | np.ndarray, "dim dim"]
 ) -> tuple[Float[Array, "*points"], Float[Array, "*points"]]:
     """The share of each voxel that is inside, and its derivative by the distance."""
     return jax.jvp(

@@ -151,7 +151,9 @@ class Spline:
         where = crossing(rays, self.coefficients)
         return where, where.cosine[..., None] * rays.basis.value
 
-    def cover(self, points: Float[Array, "*points dim"], steps: Float[np.ndarray, "dim dim"]) -> Cover:
+    def cover(
+        self, points: Float[Array, "*points dim"], steps: Float[Array | np.ndarray, "dim dim"]
+    ) -> Cover:
         where, slopes = self.near(points)
         fraction, rise = occupancy_and_rise(where, steps)
         return Cover(fraction, where.distance, rise[..., None] * slopes, rise[..., None] * where.normal)

@@ -17,7 +17,7 @@ from margpl.io.scan import Scan
 from margpl.plots.style import save_figure
 from margpl.reports.html import activity_figure, report_page
 from margpl.reports.study import Study
-from margpl.reports.tables import anatomy_check, ratio_rows, uptake_rows
+from margpl.reports.tables import findings, ratio_rows, uptake_rows
 
 FORMAT_VERSION = 3  # Version 2 had no doubts and no errors of the system model. Every key of it remains.
 REGION_FINENESS = 2  # Voxels of regions.nii.gz along one of the scan.
@@ -50,7 +50,7 @@ def write_results(folder: Path, study: Study, figure: Figure | None = None, **mo
     }
     record = {
         "inputs": study.inputs,
-        "notes": [*study.notes, *anatomy_check(estimate)],
+        "notes": [*study.notes, *findings(estimate)],
         "versions": versions(),
     }
     write_json(folder / "run.json", run | estimate.diagnostics | more | record)

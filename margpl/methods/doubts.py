@@ -27,8 +27,8 @@ def with_doubts(found: Estimate, problem: Problem, boundary: Boundary, priors: P
     reasons: list[str | None] = [None] * len(boundary.shapes)
     if found.uncertainty is not None:
         stated = {name: float(getattr(priors, name)) for name in ("psf_sd", "additive_sd", "mu_sd")}
-        reasons, _, statistics = misfits(problem, boundary, **stated)
-        found = found._replace(diagnostics=found.diagnostics | {"fit": statistics})
+        reasons, notes, statistics = misfits(problem, boundary, **stated)
+        found = found._replace(diagnostics=found.diagnostics | {"misfits": notes, "fit": statistics})
     doubts = [
         misfit or _doubt(found, region, _is_cut_in_field(shape, problem.projector.grid))
         for region, (misfit, shape) in enumerate(zip(reasons, boundary.shapes, strict=True))

@@ -18,7 +18,7 @@ from margpl.pytrees import is_concrete
 from margpl.uptake import UptakeGauge, require_measurable, uptake_gauge
 
 DEFAULT_OPTIONS = Options()
-CORRECTIONS = {
+CORRECTIONS: dict[str, Callable[[Problem, Any, Beta, Options], Estimate]] = {
     "physicist": partial_volume.solve_wide_volume,
     "gtm": partial_volume.solve_transfer_matrix,
     "rbv": partial_volume.solve_voxelwise,

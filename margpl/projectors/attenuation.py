@@ -45,9 +45,9 @@ def _check_units(values: np.ndarray) -> None:
         )
     matter = np.sort(values[values > 0])
     if matter.size:
-        # The median by mass is soft tissue, however much air or lung there is.
+        # The upper quartile by mass is soft tissue, even in a field of view that is mostly lung.
         mass = np.cumsum(matter, dtype=float)
-        typical = matter[np.searchsorted(mass, mass[-1] / 2)]
+        typical = matter[np.searchsorted(mass, 0.75 * mass[-1])]
         if not _LEAST <= typical <= _MOST:
             raise InputError(
                 "Attenuation must be per cm (water is 0.15 in SPECT, 0.096 in PET), "

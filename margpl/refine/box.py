@@ -22,6 +22,7 @@ PROBE_SD = 0.6  # In the probes' spacing. Narrower averages would miss what lies
 OVERHANG = 1.5  # From the outermost probes to the lattice's end, in their σ.
 EDGE_SD = 0.4  # The softness of an edge on the lattice, in cells, so that it moves smoothly.
 
+PerAxis = Sequence[Array] | Array
 Matrices = Sequence[Float[Array, "target source"]]
 
 
@@ -47,7 +48,7 @@ class Frame(NamedTuple):
         fields = (grid.origin, axes, grid.spacing, axial, np.multiply(excess_blur, grid.spacing**2))
         return Frame(*(jnp.asarray(field, float) for field in fields))
 
-    def to_world(self, along_axes: Sequence[Float[Array, " position"]]) -> Float[Array, "*points dim"]:
+    def to_world(self, along_axes: PerAxis) -> Float[Array, "*points dim"]:
         """Every combination of these positions."""
         return self.origin + matmul(jnp.stack(jnp.meshgrid(*along_axes, indexing="ij"), axis=-1), self.axes.T)
 
@@ -124,7 +125,7 @@ def separable(images: Float[Array, "*batch_and_sources"], matrices: Matrices) ->
     return images
 
 
-def gaussians(targets: Sequence[Array], sources: Sequence[Array], sds: Sequence[Array]) -> Matrices:
+def gaussians(targets: PerAxis, sources: PerAxis, sds: PerAxis) -> Matrices:
     """For each axis, integrals against a Gaussian at each target, as sums over evenly spaced sources."""
 
     def along(target: Array, source: Array, sd: Array) -> Array:
@@ -135,12 +136,12 @@ def gaussians(targets: Sequence[Array], sources: Sequence[Array], sds: Sequence[
     return [along(*each) for each in zip(targets, sources, sds, strict=True)]
 
 
-def averaging(targets: Sequence[Array], sources: Sequence[Array], sds: Sequence[Array]) -> Matrices:
+def averaging(targets: PerAxis, sources: PerAxis, sds: PerAxis) -> Matrices:
     """`gaussians` whose weights sum to one, also near the sources' ends."""
     return [each / (each.sum(axis=1, keepdims=True) + 1e-6) for each in gaussians(targets, sources, sds)]
 
 
-def interpolating(targets: Sequence[Array], sources: Sequence[Array]) -> Matrices:
+def interpolating(targets: PerAxis, sources: PerAxis) -> Matrices:
     """For each axis, linear interpolation between evenly spaced sources, falling to zero beyond them."""
     pairs = zip(targets, sources, strict=True)
     return [jnp.maximum(1 - jnp.abs(to[:, None] - of) / (of[1] - of[0]), 0) for to, of in pairs]

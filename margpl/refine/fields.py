@@ -41,7 +41,7 @@ def matern_terms(positions: Float[Array, "dim cell"]) -> Matrices:
     return [matmul(_matern(at, TERMS_LENGTH), vectors / np.sqrt(variances)) for at in positions]
 
 
-def term_sds(length: Float[Array, ""], ndim: int) -> Float[Array, " term"]:
+def term_sds(length: Scalar, ndim: int) -> Float[Array, " term"]:
     """The coefficients' standard deviations, for a field of unit variance and another correlation length."""
     variances, vectors = _eigenpairs(ndim)
     along_axis = jnp.sqrt(jnp.sum(vectors * matmul(_matern(NODES, length), vectors), axis=0) / variances)

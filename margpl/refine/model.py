@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from margpl.numerics import Scalar, divide, matmul
+from margpl.numerics import Scalar, add_up, divide, matmul
 from margpl.refine.box import Box, Frame, Matrices
 from margpl.refine.fields import Probes, field_from, matern_terms, term_sums
 from margpl.refine.priors import DEPTHS, HALO_LENGTHS, Priors
@@ -40,6 +40,7 @@ class Parameters(NamedTuple):
         motion: The rigid motion, in its prior's standard deviations.
         psf: The error of its width, in standard deviations.
         interpolation: The share of the projector's excess blur that the scanner does not have.
+        edge: The variance of a blur that stands for ripples in the surface, in mm².
         background: The level of the surroundings.
         neighbours: The relative error of the other regions' templates.
         contact: How far, in mm, those that touch the region stop short of it.
@@ -51,6 +52,7 @@ class Parameters(NamedTuple):
     motion: Any
     psf: Any
     interpolation: Any
+    edge: Any
     background: Any
     neighbours: Any
     contact: Any
@@ -65,7 +67,7 @@ class Parameters(NamedTuple):
     def of(joined: Array, region: "Region") -> "Parameters":
         """The inverse of `joined`."""
         profile, halo, texture, blur = region.activity
-        sizes = [len(texture), *map(len, region.pose), 1, 1, 1, 1, 1, len(profile), len(halo), len(blur)]
+        sizes = [len(texture), *map(len, region.pose), 1, 1, 1, 1, 1, 1, len(profile), len(halo), len(blur)]
         return Parameters(*jnp.split(joined, np.cumsum(sizes)[:-1]))
 
 
@@ -117,15 +119,15 @@ class Region(NamedTuple):
         beyond = [
             resolved * jnp.clip((depth / radius - a) / (b - a), 0, 1) for a, b in itertools.pairwise(DEPTHS)
         ]
-        hats = [a - b for a, b in zip([1.0, *beyond], [*beyond, 0.0], strict=True)]
+        hats = -jnp.diff(jnp.stack(beyond), axis=0, prepend=1.0, append=0.0)
         halos = [resolved * jnp.exp(-jnp.minimum(height / length, 30)) for length in HALO_LENGTHS]
-        return jnp.stack(hats), jnp.stack(halos)
+        return hats, jnp.stack(halos)
 
     def activities(self, activity: Activity, distance: Float[Array, "*cells"]) -> tuple[Array, Array]:
         """c and the halo, each on all the lattice."""
         hats, halos = self.bases(distance)
-        interior = sum(value * hat for value, hat in zip(activity.profile, hats, strict=True))
-        halo = sum(value * each for value, each in zip(activity.halo, halos, strict=True))
+        interior = add_up(value * hat for value, hat in zip(activity.profile, hats, strict=True))
+        halo = add_up(value * each for value, each in zip(activity.halo, halos, strict=True))
         return interior + field_from(activity.texture, self.terms), halo
 
 
@@ -158,6 +160,7 @@ def blur_of(parameters: Parameters, box: Box, frame: Frame, priors: Priors) -> F
     return (
         2 * priors.psf_sd * scanner * parameters.psf
         - frame.excess_blur * parameters.interpolation
+        + parameters.edge
         + parameters.breathing
     )
 
@@ -228,6 +231,7 @@ def linearize(region: Region, swelling: Float[Array, ""], priors: Priors) -> Lin
         motion=matmul(region.motion_factor.T, by_pose[MODES:]),
         psf=of_blur("psf"),
         interpolation=of_blur("interpolation"),
+        edge=of_blur("edge"),
         background=outputs((observation.flat - in_region)[None], background=1),
         neighbours=neighbours[None],
         contact=outputs(-gap[None]),

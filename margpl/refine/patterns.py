@@ -1,5 +1,7 @@
 """The prior of a region's profile, halo and motion: one Gaussian for each combination of their kinds."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -18,10 +20,8 @@ _WALK = np.tril(np.ones((len(DEPTHS), len(DEPTHS) - 1)), -1)
 
 
 def log_probabilities(priors: Priors) -> Float[Array, "texture pattern"]:
-    textures, profiles, halos, motions = (
-        stacked(kinds).probability
-        for kinds in (priors.textures, priors.profiles, priors.halos, priors.motions)
-    )
+    kinds: tuple[Any, ...] = (priors.textures, priors.profiles, priors.halos, priors.motions)
+    textures, profiles, halos, motions = (jnp.array([kind.probability for kind in each]) for each in kinds)
     uptakes = (1 - priors.even) * textures[:, None, None] * profiles[:, None] * halos
     return jnp.log(uptakes.at[0, 0, 0].add(priors.even)[..., None] * motions).reshape(len(textures), -1)
 
@@ -41,7 +41,7 @@ def patterns(priors: Priors, linear: Linear, levels: Levels, axial: Float[Array,
         departures = block_diag(
             jnp.hypot(profile.sd * contrast, priors.layered_texture * texture)
             * (_WALK - matmul(depth_shares, _WALK)),
-            halo.sd * jnp.abs(contrast) * jnp.eye(len(HALO_LENGTHS)),
+            halo.sd * jnp.abs(contrast) * jnp.diag(jnp.stack(halo.heights)),
             motion.sd * jnp.diag(directions),
         )
         mean = (background * flat + contrast * shape).at[-len(axial) :].set(motion.variance * directions)

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from margpl.numerics import divide, einsum, matmul, norm
@@ -29,7 +28,7 @@ from margpl.refine.model import (
 from margpl.refine.nuisance import nuisance_of
 from margpl.refine.observation import Observation
 from margpl.refine.priors import DEPTHS, HALO_LENGTHS, Priors
-from margpl.refine.shapes import MODES, Pose, Scales, Surface
+from margpl.refine.shapes import Pose, Scales, Surface
 from margpl.refine.sizes import Readouts, at_each_size
 from margpl.refine.surroundings import surroundings_of
 
@@ -87,8 +86,7 @@ class Posterior(NamedTuple):
 
 def _clearance(box: Box, scales: Scales, is_first_round: Bool[Array, ""] | bool) -> Float[Array, ""]:
     """How far outside the region the image may still hold activity of its own, from blur and shape error."""
-    error = jnp.minimum(scales.surface_sd, scales.radius / 4)
-    return jnp.where(is_first_round, FIRST_CLEARANCE, CLEARANCE) * jnp.hypot(box.blur, error)
+    return jnp.where(is_first_round, FIRST_CLEARANCE, CLEARANCE) * jnp.hypot(box.blur, scales.plausible_sd)
 
 
 @jax.jit
@@ -139,10 +137,7 @@ def step(
     weights = jax.nn.softmax(nodes.found.log_weight, axis=None)
     mean, covariance = moments(nodes.found, weights)
     parameters = Parameters.of(einsum("ntp,ntpa->a", weights, nodes.found.parameters), region)
-    own, *tracked = Readouts(
-        *np.split(np.arange(len(mean)), np.cumsum([QUANTITIES, MODES, len(fit.pose.motion)]))
-    )
-    scores, rigid, psf = tracked
+    own, scores, rigid, psf = Readouts.rows(region)
 
     gains, background_sd = gains_and_background_sd(nodes, weights, nuisance, fit.background_sd, priors)
     # These responses are made from the image itself, so the fit must not be free to explain it by them.

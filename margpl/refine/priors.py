@@ -30,7 +30,7 @@ class Profile(NamedTuple):
 
 
 class Halo(NamedTuple):
-    """The height of each of the `HALO_LENGTHS` at the surface, over the region's mean contrast."""
+    """The height of each of the `HALO_LENGTHS` at the surface, over the mean contrast; and their relative σ."""
 
     probability: float
     heights: tuple[float, float]
@@ -65,6 +65,7 @@ class Priors:
         unoutlined_sd: The uncertainty of a structure that nobody outlined, over its contrast.
         neighbour_sd: That of another region's activity, as this region's fit sees it.
         fine_shape: The share of the surface's variance that is, besides, finer than its knots.
+        edge_blur: The standard deviation of the variance by which that blurs the edge, over the surface's.
         interpolation: The mean and standard deviation of the share of a projector's `excess_blur` that the
             scanner does not have.
         sampling_sd: The error of computing a local average, over the region's activity.
@@ -90,17 +91,22 @@ class Priors:
         Profile(0.1, (1.0, 1.0, 0.75, 0.25), 0.25),
         Profile(0.1, (1.0, 0.85, 0.2, 0.1), 0.3),
     )
-    halos: tuple[Halo, ...] = (Halo(0.85, (0.0, 0.0), 0.003), Halo(0.15, (0.4, 0.3), 0.2))
-    motions: tuple[Motion, ...] = (Motion(0.75, 0.0, 0.3), Motion(0.15, 6.0, 3.0), Motion(0.1, 18.0, 9.0))
-    even: float = 0.15
-    fine_texture: float = 0.4
+    halos: tuple[Halo, ...] = (
+        Halo(0.8, (0.0, 0.0), 0.0),
+        Halo(0.12, (0.9, 0.05), 0.45),
+        Halo(0.08, (0.6, 0.45), 0.45),
+    )
+    motions: tuple[Motion, ...] = (Motion(0.7, 0.0, 0.3), Motion(0.15, 6.0, 3.0), Motion(0.15, 18.0, 9.0))
+    even: float = 0.3
+    fine_texture: float = 0.5
     layered_texture: float = 0.4
     transverse_motion: float = 0.12
     background_sd: tuple[float, float] = (0.15, 0.08)
     background_weight: float = 2.0
-    unoutlined_sd: float = 1.0
+    unoutlined_sd: float = 1.5
     neighbour_sd: float = 0.3
-    fine_shape: float = 0.1
+    fine_shape: float = 0.2
+    edge_blur: float = 0.4
     interpolation: tuple[float, float] = (0.75, 0.3)
     sampling_sd: float = 0.002
     misregistered: float = 0.01

@@ -40,6 +40,11 @@ class Scales(NamedTuple):
     omitted_sd: Float[Array, ""]
     growth: Float[Array, ""]
 
+    @property
+    def plausible_sd(self) -> Float[Array, ""]:
+        """However vague a boundary is stated to be, a fit is nearer than this to the truth."""
+        return jnp.minimum(self.surface_sd, self.radius / 4)
+
 
 class Pose(NamedTuple):
     """Each mode's score; and the shift (mm) and the rotation (radians) about the regions' pivot."""

@@ -15,7 +15,7 @@ from margpl.numerics import matmul
 from margpl.pytrees import stacked
 from margpl.refine.fields import term_sds
 from margpl.refine.mixture import Components, components
-from margpl.refine.model import Levels, Parameters, Region, linearize
+from margpl.refine.model import Levels, Parameters, Quantities, Region, linearize
 from margpl.refine.nuisance import Nuisance
 from margpl.refine.patterns import log_probabilities, patterns
 from margpl.refine.priors import Priors, Texture
@@ -33,6 +33,12 @@ class Readouts(NamedTuple):
     scores: Array
     motion: Array
     psf: Array
+
+    @staticmethod
+    def rows(region: Region) -> list[np.ndarray]:
+        """Where each field lies once they are joined."""
+        ends = np.cumsum([len(Quantities._fields), *map(len, region.pose), 1])
+        return np.split(np.arange(ends[-1]), ends[:-1])
 
 
 class Node(NamedTuple):
@@ -92,6 +98,7 @@ def _node(
             motion=(0 * region.pose.motion, 1),
             psf=(0, 1),
             interpolation=priors.interpolation,
+            edge=(0, priors.edge_blur * region.scales.plausible_sd**2),
             background=(jnp.sum(around.shell * around.smooth), levels.amplitude + jnp.abs(levels.background)),
             neighbours=(0, priors.neighbour_sd),
             contact=(0, jnp.minimum(region.scales.surface_sd, region.box.blur)),

@@ -14,7 +14,7 @@ from margpl.io.outputs import versions
 from margpl.plots.fits import convergence_figure, projections_figure
 from margpl.plots.images import hottest_point, planes_figure, region_centres
 from margpl.reports.study import Study
-from margpl.reports.tables import anatomy_check, ratio_rows, status, uptake_rows
+from margpl.reports.tables import findings, ratio_rows, status, uptake_rows
 
 
 def activity_figure(study: Study) -> Figure:
@@ -49,7 +49,7 @@ def report_page(study: Study, activity_png: bytes) -> str:
         study=study,
         status=status(study),
         is_unfinished=study.estimate.beta is not None and not study.estimate.reconstruction.converged,
-        checks=anatomy_check(study.estimate),
+        checks=findings(study.estimate),
         uptake=uptake_rows(study.estimate, study.public_names),
         ratios=ratio_rows(study.estimate, study.public_names),
         sources=SOURCES,

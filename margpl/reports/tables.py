@@ -72,7 +72,7 @@ def ratio_rows(estimate: Estimate, names: Sequence[str]) -> list[dict[str, Any]]
     return rows
 
 
-def anatomy_check(estimate: Estimate) -> list[str]:
+def _anatomy_check(estimate: Estimate) -> list[str]:
     """What the scan says of the anatomy's position, if the method asked."""
     if estimate.uncertainty is None or estimate.uptake is None or not estimate.reconstruction.converged:
         return []
@@ -92,6 +92,12 @@ def anatomy_check(estimate: Estimate) -> list[str]:
     ]
 
 
+def findings(estimate: Estimate) -> list[str]:
+    """Of the checks. A misfit that costs a region its interval is in that region's note instead."""
+    misfits, doubts = (estimate.diagnostics.get(name, ()) for name in ("misfits", "doubts"))
+    return [*(misfit for misfit in misfits if misfit not in doubts), *_anatomy_check(estimate)]
+
+
 def status(study: Study) -> str:
     beta, result = study.estimate.beta, study.estimate.reconstruction
     if beta is None:
@@ -101,7 +107,7 @@ def status(study: Study) -> str:
 
 
 def summary(study: Study) -> str:
-    lines = [status(study), *anatomy_check(study.estimate)]
+    lines = [status(study), *findings(study.estimate)]
     of_mean, of_total = (" Bq/mL", " Bq") if study.units == "Bq/mL" else ("", "")
     for row in uptake_rows(study.estimate, study.names):
         lines.append(

@@ -122,7 +122,7 @@ def _batch_runner(
     ) -> list[Metrics]:
         (scene, beta, seed), (realisation, cell) = shared, run
         key = jax.random.fold_in(jax.random.key(seed), realisation)
-        swept = {name: cell[PRIOR + name] for name in config.priors or ()}
+        swept: dict[str, Any] = {name: cell[PRIOR + name] for name in config.priors or ()}
         others = {name: value for name, value in cell.items() if not name.startswith(PRIOR)}
         return experiment(
             key, scene, Conditions(beta, priors=dataclasses.replace(priors, **swept), **others), variants
