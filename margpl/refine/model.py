@@ -120,7 +120,7 @@ class Region(NamedTuple):
             resolved * jnp.clip((depth / radius - a) / (b - a), 0, 1) for a, b in itertools.pairwise(DEPTHS)
         ]
         hats = -jnp.diff(jnp.stack(beyond), axis=0, prepend=1.0, append=0.0)
-        halos = [resolved * jnp.exp(-jnp.minimum(height / length, 30)) for length in HALO_LENGTHS]
+        halos = [resolved * jnp.exp(-jnp.minimum((height / length) ** 2, 60) / 2) for length in HALO_LENGTHS]
         return hats, jnp.stack(halos)
 
     def activities(self, activity: Activity, distance: Float[Array, "*cells"]) -> tuple[Array, Array]:

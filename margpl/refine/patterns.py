@@ -22,8 +22,8 @@ _WALK = np.tril(np.ones((len(DEPTHS), len(DEPTHS) - 1)), -1)
 def log_probabilities(priors: Priors) -> Float[Array, "texture pattern"]:
     kinds: tuple[Any, ...] = (priors.textures, priors.profiles, priors.halos, priors.motions)
     textures, profiles, halos, motions = (jnp.array([kind.probability for kind in each]) for each in kinds)
-    uptakes = (1 - priors.even) * textures[:, None, None] * profiles[:, None] * halos
-    return jnp.log(uptakes.at[0, 0, 0].add(priors.even)[..., None] * motions).reshape(len(textures), -1)
+    interiors = ((1 - priors.even) * jnp.outer(textures, profiles)).at[0, 0].add(priors.even)
+    return jnp.log(jnp.kron(interiors, jnp.kron(halos, motions)) + 1e-30)
 
 
 def patterns(priors: Priors, linear: Linear, levels: Levels, axial: Float[Array, " dim"]) -> Gaussian:

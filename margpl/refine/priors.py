@@ -9,28 +9,35 @@ import jax
 from margpl.errors import InputError
 from margpl.pytrees import is_concrete, pytree
 
-DEPTHS = (0.0, 0.2, 0.45, 0.8)  # The knots of a region's profile, in radii below its surface.
-HALO_LENGTHS = (1.5, 4.5)  # Of the two exponentials in which uptake may go on outside it, in mm.
+DEPTHS = (0.0, 0.1, 0.2, 0.32, 0.48, 0.8)  # The knots of a region's profile, in radii below its surface.
+HALO_LENGTHS = (2.0, 5.0)  # The σ of the two half-Gaussians in which uptake may go on outside it, in mm.
 
 
 class Texture(NamedTuple):
-    """A random field in the region: its σ over the activity, and its correlation length in half-widths."""
+    """A Gaussian random field in the region.
+
+    Attributes:
+        sd, length: Its σ over the activity, and its correlation length over the region's half-width.
+        trust: The power to which the evidence for each size and pattern is raised. Real textures are not
+            Gaussian, and the rougher one is, the more of it can pass for another size or pattern.
+    """
 
     probability: float
     sd: float
     length: float
+    trust: float
 
 
 class Profile(NamedTuple):
-    """The contrast at each of `DEPTHS`, up to a factor, and how far each may differ, over its mean."""
+    """The contrast at each of `DEPTHS`, up to a factor, and the σ of each step between them, over its mean."""
 
     probability: float
-    contrasts: tuple[float, float, float, float]
+    contrasts: tuple[float, ...]
     sd: float
 
 
 class Halo(NamedTuple):
-    """The height of each of the `HALO_LENGTHS` at the surface, over the mean contrast; and their relative σ."""
+    """The height of each of the `HALO_LENGTHS` at the surface, over the mean contrast, and its relative σ."""
 
     probability: float
     heights: tuple[float, float]
@@ -56,7 +63,7 @@ class Priors:
             the attenuation map.
         tail_error: How far the bins outside the body may mislead about the additive term, over its error.
         textures, profiles, halos, motions: A region has one of each, independently.
-        even: The probability that it has the first texture, profile and halo together, besides.
+        even: The probability that it has the first texture and the first profile together, besides.
         fine_texture: The standard deviation of texture too fine for that field, over the field's.
         layered_texture: What texture adds to a profile's standard deviation, over its own.
         transverse_motion: The variance of motion across the patient, over that along.
@@ -78,28 +85,28 @@ class Priors:
     mu_sd: float = 0.02
     tail_error: float = 1.0
     textures: tuple[Texture, ...] = (
-        Texture(0.15, 0.03, 0.5),
-        Texture(0.35, 0.15, 0.35),
-        Texture(0.25, 0.4, 0.25),
-        Texture(0.15, 0.4, 0.8),
-        Texture(0.1, 0.9, 0.8),
+        Texture(0.15, 0.03, 0.5, 0.7),
+        Texture(0.35, 0.15, 0.35, 0.3),
+        Texture(0.25, 0.4, 0.25, 0.15),
+        Texture(0.15, 0.4, 0.8, 0.15),
+        Texture(0.1, 0.9, 0.8, 0.15),
     )
     profiles: tuple[Profile, ...] = (
-        Profile(0.5, (1.0, 1.0, 1.0, 1.0), 0.02),
-        Profile(0.15, (0.6, 0.8, 1.0, 1.1), 0.1),
-        Profile(0.15, (0.2, 0.55, 1.0, 1.3), 0.25),
-        Profile(0.1, (1.0, 1.0, 0.75, 0.25), 0.25),
-        Profile(0.1, (1.0, 0.85, 0.2, 0.1), 0.3),
+        Profile(0.45, (1.0, 1.0, 1.0, 1.0, 1.0, 1.0), 0.015),
+        Profile(0.1, (0.6, 0.7, 0.8, 0.9, 1.0, 1.1), 0.08),
+        Profile(0.15, (0.2, 0.4, 0.55, 0.75, 1.0, 1.3), 0.2),
+        Profile(0.15, (1.0, 1.0, 1.0, 0.95, 0.7, 0.25), 0.25),
+        Profile(0.15, (1.0, 1.0, 0.9, 0.5, 0.2, 0.1), 0.35),
     )
     halos: tuple[Halo, ...] = (
-        Halo(0.8, (0.0, 0.0), 0.0),
-        Halo(0.12, (0.9, 0.05), 0.45),
-        Halo(0.08, (0.6, 0.45), 0.45),
+        Halo(0.85, (0.0, 0.0), 0.0),
+        Halo(0.07, (0.6, 0.08), 0.4),
+        Halo(0.08, (0.3, 0.45), 0.4),
     )
     motions: tuple[Motion, ...] = (Motion(0.7, 0.0, 0.3), Motion(0.15, 6.0, 3.0), Motion(0.15, 18.0, 9.0))
-    even: float = 0.3
+    even: float = 0.4
     fine_texture: float = 0.5
-    layered_texture: float = 0.4
+    layered_texture: float = 0.35
     transverse_motion: float = 0.12
     background_sd: tuple[float, float] = (0.15, 0.08)
     background_weight: float = 2.0

@@ -28,7 +28,7 @@ from margpl.solvers.start import START_PASSES, Start
 
 ITERATIONS_PER_ROUND = 2
 MOST_FIRST_STEPS, MOST_STEPS = 6, 3  # Of the regions' fits, in the first round and in each later one.
-LEAST_ROUNDS, MOST_ROUNDS = 3, 10
+LEAST_ROUNDS, MOST_ROUNDS = 3, 15
 SETTLED = 0.25  # The largest change of a total or a size in one round, in its standard deviations.
 
 

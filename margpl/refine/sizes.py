@@ -45,6 +45,7 @@ class Node(NamedTuple):
     """The posterior at one size, with the whitened model and the parameters' priors there."""
 
     found: Components
+    log_prior: Float[Array, ""]
     columns: Float[Array, "parameter probe"]
     residual: Float[Array, " probe"]
     quantities: Float[Array, "quantity parameter"]
@@ -62,7 +63,13 @@ def at_each_size(
     at = jax.jit(functools.partial(_node, region, levels, nuisance, priors, one_serves, step))
     unused = jax.tree.map(jnp.zeros_like, at.eval_shape(step))
     unused = unused._replace(found=unused.found._replace(log_weight=unused.found.log_weight - jnp.inf))
-    return jax.lax.map(lambda n: jax.lax.cond(one_serves & (n != 0), lambda _: unused, at, n * step), NODES)
+    nodes = jax.lax.map(lambda n: jax.lax.cond(one_serves & (n != 0), lambda _: unused, at, n * step), NODES)
+
+    evidence, prior = nodes.found.log_weight, nodes.log_prior[:, None, None] + log_probabilities(priors)
+    trust = jnp.maximum(stacked(priors.textures).trust, 1e-6)[:, None]
+    of_texture = jax.nn.logsumexp(evidence + prior, axis=(0, 2), keepdims=True)
+    log_weight = of_texture + jax.nn.log_softmax(trust * evidence + prior, axis=(0, 2))
+    return nodes._replace(found=nodes.found._replace(log_weight=log_weight))
 
 
 def _node(
@@ -117,8 +124,5 @@ def _node(
     offsets = jnp.concatenate([linear.offset[count:] + matmul(residual, nuisance.cross), scores])
     # The prior is flat in the total, which the scan measures, and so tilted in the mean.
     log_prior = -(scores[0] ** 2) / (2 * (1 - (NODE_SD * step) ** 2)) - jnp.log(linear.dilution)
-    found = found._replace(
-        log_weight=found.log_weight + log_prior + log_probabilities(priors),
-        readouts=found.readouts.at[..., : len(offsets)].add(offsets),
-    )
-    return Node(found, columns, residual, quantities, sds, kinds.factor)
+    found = found._replace(readouts=found.readouts.at[..., : len(offsets)].add(offsets))
+    return Node(found, log_prior, columns, residual, quantities, sds, kinds.factor)

@@ -27,7 +27,9 @@ def test_the_linear_model_has_the_derivatives_of_the_full_one():
     )
     around = Surroundings(background * ones, 0 * ones, 0 * ones, 0 * ones, ones / ones.size)
     texture = 0.3 * np.random.default_rng(0).normal(size=TERMS[2] ** 2)
-    activity = Activity(jnp.array([6.0, 8, 9, 7]), jnp.array([1.5, 0.5]), texture, jnp.array([1.0, 2.0]))
+    activity = Activity(
+        jnp.array([6.0, 7, 8, 9, 9, 7]), jnp.array([1.5, 0.5]), texture, jnp.array([1.0, 2.0])
+    )
 
     def region_with(pose, activity):
         seen = Probes(box, observation, box.probe_sd_on_cells(frame, activity.blur))

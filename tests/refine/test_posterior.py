@@ -62,6 +62,7 @@ def test_the_posterior_of_an_even_disc_is_that_of_nuts():
         fine_shape=0.0,
         interpolation=(0.0, 0.0),
     )
+    priors = dataclasses.replace(priors, textures=only_first(priors.textures, trust=1.0), edge_blur=0.0)
     boundary = mp.Boundary.gaussian(sphere(HOT, 16), np.full((12, 12), 1.5**2)).with_registration_error(2.0)
     problem = mp.Problem.of(counts.reshape(GEOMETRY.data_shape), projector)
     found = mp.estimate(problem, boundary, options=mp.Options(priors=priors)).uncertainty
