@@ -16,6 +16,7 @@ from margpl.pytrees import stacked
 from margpl.refine.box import EDGE_SD, Box, Frame
 
 MODES = 32
+MOST_EXCESS = 0.05  # Of the size. An outline that is stated to be vaguer than this implies is not that rough.
 
 
 class Outline(NamedTuple):
@@ -92,7 +93,8 @@ def outline_of(shape: Shape, factor: Float[Array, "knot z"]) -> tuple[Outline, S
     direction = divide(growth, norm(growth))
     swelling = matmul(root, direction)
     # Errors that are as often inwards as outwards still make a convex outline too large.
-    shape = shape.reshaped(-swelling * jnp.clip(jnp.trace(curvature) / (2 * norm(growth)), -0.5, 0.5))
+    excess = jnp.clip(jnp.trace(curvature) / 2, 0, MOST_EXCESS * shape.size())
+    shape = shape.reshaped(-swelling * excess / norm(growth))
     others = root - jnp.outer(swelling, direction)
     variances, axes = jnp.linalg.eigh(matmul(others, others.T))
     modes = jnp.column_stack([swelling, (axes * jnp.sqrt(jnp.maximum(variances, 0)))[:, ::-1]])

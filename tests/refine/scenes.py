@@ -35,7 +35,7 @@ def anatomy(shift=0.0, growth=0.0, registration_sd=2.0):
         sphere(HOT + np.array([shift, 0]), 16 + growth),
         sphere(COLD + np.array([shift, 0]), 18 - growth),
     )
-    regions = [mp.Boundary.gaussian(spline, (growth**2 + 0.01) * np.eye(12)) for spline in splines]
+    regions = [mp.Boundary.gaussian(spline, growth**2 + 0.01 * np.eye(12)) for spline in splines]
     return mp.Boundary.joined(regions).with_registration_error(registration_sd)
 
 

@@ -25,20 +25,25 @@ def test_the_posterior_of_an_even_disc_is_that_of_nuts():
     projector, body = mp.spect_projector(GEOMETRY, mu=None, collimator=COLLIMATOR), ellipsoid(GRID, 0, 85.0)
     matrix, points = jnp.asarray(dense_matrix(projector)), world_points(GRID.refined(4))
 
-    def expected(level, background, radius, x, y):
+    def activity(level, background, radius, x, y):
         distance = radius - jnp.linalg.norm(points - HOT - jnp.array([x, y]), axis=-1)
         inside = jnp.clip(distance + 0.5, 0, 1).reshape(48, 4, 48, 4).mean(axis=(1, 3))
-        return matrix @ (background * body + (level - background) * inside).ravel() + 1e-6
+        return (background * body + (level - background) * inside).ravel()
 
     truth, units = np.array([12.0, 3, 15, 1, -1]), np.array([0.5, 0.02, 0.3, 0.2, 0.2])
-    near = expected(*truth)
+    near = matrix @ activity(*truth)
     counts = np.random.default_rng(0).poisson(near)
+
+    # Like `refined`, it is told that the background is even only near the disc. The rest is integrated out.
+    scales, is_far = 1 / np.sqrt(np.asarray(near, float) + 1), ellipsoid(GRID, HOT, 30.0).ravel() < 0.5
+    far = scales[:, None] * np.asarray(matrix, float)[:, is_far] * truth[0]
+    whiten = jnp.asarray(np.linalg.inv(np.linalg.cholesky(np.eye(len(far)) + far @ far.T)) * scales)
+    noise, design = whiten @ (counts - near), whiten @ matrix[:, ~is_far]
 
     def log_posterior(position):
         *_, radius, x, y = values = truth + units * position
-        rates = expected(*values)
-        prior = ((radius - 16) / 1.5) ** 2 + (x**2 + y**2) / 2.0**2
-        return jnp.sum(counts * jnp.log(rates / near) - (rates - near)) - prior / 2
+        residual = noise - design @ (activity(*values) - activity(*truth))[~is_far]
+        return -(jnp.sum(residual**2) + ((radius - 16) / 1.5) ** 2 + (x**2 + y**2) / 2.0**2) / 2
 
     key = jax.random.key(0)
     warm_up = blackjax.window_adaptation(blackjax.nuts, log_posterior, is_mass_matrix_diagonal=False)
@@ -120,7 +125,7 @@ def test_each_error_of_the_system_model_has_the_share_that_it_would_cause(source
     mean, _, volume = high.values
     slopes = np.array([volume, 0, mean])
     stated = np.sqrt(slopes @ high.covariances[SOURCES.index(source)] @ slopes)
-    assert stated == pytest.approx(abs(high.total(0).value - low.total(0).value) / 4, rel=0.3)
+    assert stated == pytest.approx(abs(float(high.total(0).value - low.total(0).value)) / 4, rel=0.3)
     others = [SOURCES.index(name) for name in ("psf", "additive", "mu") if name != source]
     assert not np.asarray(high.total(0).shares)[others].any()
 
