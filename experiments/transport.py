@@ -27,7 +27,7 @@ POINTS = FINE.grid().to_world(np.moveaxis(np.indices(FINE.grid().shape), 0, -1))
 SEMI_AXES_MM, HALF_LENGTH_MM = (105.0, 80.0, 200.0), 60.0  # The body is an ellipsoid with flat ends.
 WINDOW_EDGES_KEV = (119, 126, 154, 161)
 POINT_SOURCE_VOXEL = (118, 90, 55)
-PRIMARIES, SCATTERED, REPEATS, CALIBRATION = 12_000_000, 60_000_000, 4, 1_000_000
+PRIMARIES, SCATTERED, REPEATS, CALIBRATION = 36_000_000, 30_000_000, 8, 2_000_000
 # Primary photons are sent only within half a view's step of the transaxial plane.
 SHARE_SENT = np.sin(np.pi / len(GEOMETRY.angles))
 SECONDS, PHOTONS_PER_DECAY, LINE_KEV, INTRINSIC_SIGMA_MM = 15.0, 0.885, 140.5, 3.6 / 2.355

@@ -23,7 +23,7 @@ from opengate.contrib.spect import siemens_intevo
 KEV = gate.g4_units.keV  # Geant4's lengths are in mm.
 LINE_KEV, LOWEST_KEV = 140.5, 100.0
 ENERGY_FWHM, INTRINSIC_FWHM_MM, FWHM_PER_SIGMA = 0.099, 3.6, 2.3548  # As in GATE's model of this head.
-BATCH = 4_000_000
+BATCH = 6_000_000  # Photons. Each batch is saved, and costs some seconds to set up.
 
 folder = Path(sys.argv[1])
 job = {name: value.tolist() for name, value in np.load(folder / "job.npz").items() if name != "activity"}
