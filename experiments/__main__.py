@@ -16,7 +16,7 @@ from margpl.io.outputs import versions, write_json
 CLAIMS = ("estimators", "posterior", "plugin", "taylor", "averaged", "jensen", "components")
 SPEED = ("projector_speed", "pet_speed", "solver_speed", "command_speed", "weights_speed", "scaling")
 CHECKS = ("study", "real_regions", "harm", "real_mri", "registration", "examples", "dicom_reader")
-OTHERS = ("speed", *SPEED, "sweep_speed", "pet_clinical", *CHECKS)
+OTHERS = ("speed", *SPEED, "sweep_speed", "pet_clinical", *CHECKS, "transport")
 
 
 def processor() -> str:
@@ -43,6 +43,7 @@ def main(
     stir_python: Annotated[
         Path | None, typer.Option(help="That of one with STIR and libparallelproj.")
     ] = None,
+    gate_python: Annotated[Path | None, typer.Option(help="That of one with GATE 10 (opengate).")] = None,
     data: Annotated[
         Path | None,
         typer.Option(
@@ -65,7 +66,7 @@ def main(
     for target in [each for name in targets or CLAIMS for each in (SPEED if name == "speed" else [name])]:
         began = time.perf_counter()
         importlib.import_module(f"experiments.{target}").main(
-            Run(out, quick, seed, peer_python, stir_python, data, part or ())
+            Run(out, quick, seed, peer_python, stir_python, data, part or (), gate_python)
         )
         seconds = round(time.perf_counter() - began)
         record = {

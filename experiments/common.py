@@ -32,6 +32,7 @@ class Run:
     stir_python: Path | None = None
     data: Path | None = None
     parts: Sequence[str] = ()
+    gate_python: Path | None = None
 
     def public_data(self) -> Path:
         if self.data is None:

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from scipy.ndimage import distance_transform_edt, gaussian_filter
+from scipy.ndimage import center_of_mass, distance_transform_edt, gaussian_filter
 from scipy.optimize import curve_fit
 
 import margpl as mp
@@ -18,7 +19,6 @@ from margpl.geometry.image import coarsen
 from margpl.io.windows import Selection, Window, photopeak_scan
 from margpl.plots.style import METHOD_COLOURS, OUTLINE_COLOUR, new_figure
 from margpl.projectors.materials import attenuation_of
-from margpl.reports.tables import uptake_rows
 from margpl.sweeps.table import Row
 
 GEOMETRY = mp.SpectGeometry.circular(views=60, bins=48, rows=32, bin_size=4.8, radius=130.0)
@@ -27,19 +27,38 @@ POINTS = FINE.grid().to_world(np.moveaxis(np.indices(FINE.grid().shape), 0, -1))
 SEMI_AXES_MM, HALF_LENGTH_MM = (105.0, 80.0, 200.0), 60.0  # The body is an ellipsoid with flat ends.
 WINDOW_EDGES_KEV = (119, 126, 154, 161)
 POINT_SOURCE_VOXEL = (118, 90, 55)
-PRIMARIES, SCATTERED, REPEATS, CALIBRATION = 36_000_000, 30_000_000, 8, 2_000_000
+# Photons emitted in each part of the simulation.
+FOR_PRIMARIES, FOR_SCATTER, FOR_CALIBRATION = 36_000_000, 30_000_000, 2_000_000
+REPEATS = 8  # How often each scattered photon is sent into the head.
+SCATTER_SMOOTHING = (0, 1, 1, 1)  # σ in windows, views, bins and rows.
 # Primary photons are sent only within half a view's step of the transaxial plane.
 SHARE_SENT = np.sin(np.pi / len(GEOMETRY.angles))
 SECONDS, PHOTONS_PER_DECAY, LINE_KEV, INTRINSIC_SIGMA_MM = 15.0, 0.885, 140.5, 3.6 / 2.355
-METHODS, DRAWS, REGISTRATION_SD_MM = ("osem", "refined"), 8, 2.0
+METHODS, DRAWS, REGISTRATION_SD_MM = ("physicist", "refined"), 8, 2.0
+QUANTITIES = ("mean", "total")
 
 
 class Camera(NamedTuple):
-    """The PSF, and a view's photopeak counts per kBq, before and after the scatter estimate is taken off."""
+    """What a scan of a point source in air shows.
+
+    Attributes:
+        gross_sensitivity, sensitivity: A view's photopeak counts per kBq, before and after the scatter
+            estimate is taken off.
+        misplacement_mm: The RMS distance, over the views, from the source's image to margpl's projection.
+    """
 
     collimator: mp.Collimator
     gross_sensitivity: float
     sensitivity: float
+    misplacement_mm: float
+
+
+class Acquisition(NamedTuple):
+    """The phantom's scan, the photopeak's unscattered part, and the true kBq/mL on the fine grid."""
+
+    scan: mp.Scan
+    primary: np.ndarray
+    truth: np.ndarray
 
 
 def radius_in(centre: tuple[float, ...], semi_axes: Any) -> np.ndarray:
@@ -117,9 +136,22 @@ def fitted_sigma(profile: np.ndarray) -> float:
     return curve_fit(bell, mm, profile, (profile.max(), mm[profile.argmax()], 4.0))[0][2]
 
 
+def centroids(views: np.ndarray, pixel_mm: float) -> np.ndarray:
+    middle = (np.array(views.shape[1:]) - 1) / 2
+    return pixel_mm * (np.array([center_of_mass(view) for view in views]) - middle)
+
+
+def misplacement(views: np.ndarray, collimator: mp.Collimator) -> float:
+    projector = mp.spect_projector(GEOMETRY, collimator=collimator)
+    from_source = POINTS[1::3, 1::3, 1::3] - POINTS[POINT_SOURCE_VOXEL]
+    source = np.prod(np.maximum(1 - np.abs(from_source) / GEOMETRY.bin_size, 0), axis=-1)
+    expected = centroids(np.asarray(projector.forward(source)), GEOMETRY.bin_size)
+    return float(np.sqrt(np.mean(np.sum((centroids(views, FINE.bin_size) - expected) ** 2, axis=1))))
+
+
 def calibrated(run: Run) -> Camera:
     """From a scan of a point source in air. It is off the axis, so the views see it from 50 to 210 mm."""
-    source, primaries = np.zeros(POINTS.shape[:3]), run.size(CALIBRATION, 200_000)
+    source, primaries = np.zeros(POINTS.shape[:3]), run.size(FOR_CALIBRATION, 200_000)
     source[POINT_SOURCE_VOXEL] = 1
     counts = simulated(run, source, FINE, material="G4_AIR", primary=primaries, scatter=0)["primary"]
     x, y, _ = POINTS[POINT_SOURCE_VOXEL]
@@ -129,100 +161,163 @@ def calibrated(run: Run) -> Camera:
     slope, sigma0 = np.polyfit(distances, np.sqrt(variances - INTRINSIC_SIGMA_MM**2), 1).tolist()
     scan, exposure = as_scan(counts, FINE), len(FINE.angles) * kbq_of(primaries)
     gross, net = (float(each.sum()) / exposure for each in (scan.counts, scan.counts - scan.scatter))
-    return Camera(mp.Collimator(slope, sigma0, INTRINSIC_SIGMA_MM), gross, net)
+    collimator = mp.Collimator(slope, sigma0, INTRINSIC_SIGMA_MM)
+    return Camera(collimator, gross, net, misplacement(counts[1], collimator))
 
 
-def acquired(run: Run, activity: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
-    """The phantom's primary and scattered counts, and its kBq. Scatter is smoothed, scaled and redrawn."""
-    primaries, scattered = run.size((PRIMARIES, SCATTERED), (500_000, 500_000))
+def acquired(run: Run, activity: np.ndarray) -> Acquisition:
+    """Scatter is dear, so less of it is simulated. That is smoothed, scaled up and drawn again."""
+    primaries, scattered = run.size((FOR_PRIMARIES, FOR_SCATTER), (500_000, 500_000))
     parts = simulated(run, activity, GEOMETRY, material="G4_WATER", primary=primaries, scatter=scattered)
-    expected = (
-        gaussian_filter(parts["scatter"] / (scattered * REPEATS), (0, 0, 1, 1)) * primaries / SHARE_SENT
-    )
-    return parts["primary"], np.random.default_rng([run.seed, 1]).poisson(expected), kbq_of(primaries)
+    scaled_up = parts["scatter"] / (scattered * REPEATS) * primaries / SHARE_SENT
+    expected = gaussian_filter(scaled_up, SCATTER_SMOOTHING, mode=("nearest", "wrap", "reflect", "reflect"))
+    scan = as_scan(parts["primary"] + np.random.default_rng([run.seed, 1]).poisson(expected), GEOMETRY)
+    truth = activity * kbq_of(primaries) / activity.sum() / FINE.grid().voxel_ml
+    return Acquisition(scan, parts["primary"][1], truth)
 
 
-def agreement(camera: Camera, projected: np.ndarray, primary: np.ndarray, scan: mp.Scan) -> Row:
-    """GATE's photopeak against margpl's projections of the true kBq, without scatter and with it."""
-    counts, estimated = np.asarray(scan.counts), np.asarray(scan.scatter)
-    row = {
-        "cps_per_mbq": 1000 * camera.sensitivity / SECONDS,
+def camera_row(camera: Camera, acquisition: Acquisition) -> Row:
+    counts = float(acquisition.scan.counts.sum())
+    return {
+        "point_misplacement_mm": camera.misplacement_mm,
+        "cps_per_mbq": 1000 * camera.gross_sensitivity / SECONDS,
+        "cps_per_mbq_less_scatter": 1000 * camera.sensitivity / SECONDS,
         "fwhm_at_100_mm": 2.355 * camera.collimator.sigma(100.0),
-        "counts": int(counts.sum()),
-        "scatter_share": 1 - primary.sum() / counts.sum(),
-        "estimated_scatter_share": estimated.sum() / counts.sum(),
+        "counts": round(counts),
+        "scatter_share": 1 - acquisition.primary.sum() / counts,
+        "estimated_scatter_share": float(acquisition.scan.scatter.sum()) / counts,
     }
-    for name, found, expected in [
-        ("primary", primary, camera.gross_sensitivity * projected),
-        ("all", counts, camera.sensitivity * projected + estimated),
-    ]:
-        row[f"{name}_over_model"] = found.sum() / expected.sum()
-        row[f"{name}_chi2_per_bin"] = np.mean((found - expected)[expected > 1] ** 2 / expected[expected > 1])
-    return row
+
+
+def agreement(counts: np.ndarray, parts: dict[str, np.ndarray], additive: Any = 0.0) -> Row:
+    """GATE's counts against margpl's projections of the true activity, and each part's best factor."""
+    expected = sum(parts.values()) + additive
+    used = expected > 1
+    sd = np.sqrt(expected[used])
+    residuals = (counts - expected)[used] / sd
+    design = np.stack([part[used] / sd for part in parts.values()], axis=1)
+    factors = 1 + np.linalg.lstsq(design, residuals)[0]
+    row = {"over_model": counts.sum() / expected.sum(), "chi2_per_bin": np.mean(residuals**2)}
+    return row | {f"{name}_factor": factor for name, factor in zip(parts, factors, strict=True)}
+
+
+def model_rows(
+    camera: Camera, projector: Any, acquisition: Acquisition, masks: dict[str, np.ndarray]
+) -> list[Row]:
+    """No reconstruction takes part. The second row shows the error that the scatter estimate brings."""
+
+    def projected(mask: np.ndarray) -> np.ndarray:
+        kbq = coarsen(acquisition.truth * mask, 3, 3) * projector.grid.voxel_ml
+        return np.asarray(projector.forward(kbq), float)
+
+    parts = {name: projected(mask) for name, mask in (masks | {"rest": sum(masks.values()) == 0}).items()}
+    gross = {name: camera.gross_sensitivity * part for name, part in parts.items()}
+    net = {name: camera.sensitivity * part for name, part in parts.items()}
+    counts, scatter = np.asarray(acquisition.scan.counts), np.asarray(acquisition.scan.scatter)
+    return [
+        {"photons": "primary"} | agreement(acquisition.primary, gross),
+        {"photons": "all"} | agreement(counts, net, scatter),
+    ]
 
 
 def judged(estimate: mp.Estimate, truth: np.ndarray, masks: dict[str, np.ndarray]) -> list[Row]:
-    """Means in kBq/mL, and totals in kBq. An interval that is withheld does not hold."""
-    rows = []
-    for found, mask in zip(uptake_rows(estimate, list(masks)), masks.values(), strict=True):
-        row = {"region": found["region"]}
-        for name, true in [("mean", truth[mask].mean()), ("total", truth[mask].sum() * FINE.grid().voxel_ml)]:
-            low, high = (found[f"{name}_{side}"] for side in ("low", "high"))
-            row |= {f"true_{name}": true, name: float(found[name])}
-            row |= {f"{name}_low": low and float(low), f"{name}_high": high and float(high)}
-            row[f"{name}_holds"] = low is not None and bool(low <= true <= high)
-        rows.append(row | {"note": found.get("note")})
+    """Each region's errors and 95% limits, as fractions of the truth."""
+    rows, doubts = [], estimate.diagnostics.get("doubts") or [None] * len(masks)
+    for region, (name, mask) in enumerate(masks.items()):
+        row = {"region": name}
+        true_values = truth[mask].mean(), truth[mask].sum() * FINE.grid().voxel_ml
+        for quantity, true in zip(QUANTITIES, true_values, strict=True):
+            row[f"{quantity}_error"] = float(getattr(estimate.uptake, quantity)[region]) / true - 1
+            interval = estimate.uncertainty and getattr(estimate.uncertainty, quantity)(region)
+            for side in ("low", "high"):
+                row[f"{quantity}_{side}"] = interval and float(getattr(interval, side)) / true - 1
+        rows.append(row | {"doubt": doubts[region]})
     return rows
 
 
+def summary(rows: list[Row], method: str, region: str) -> Row:
+    """Over the draws with wrong masks. An interval that is withheld does not hold."""
+    exact, *drawn = select(rows, method=method, region=region)
+    row = {"method": method, "region": region, "draws": len(drawn)}
+    for quantity in QUANTITIES:
+        errors, low, high = (
+            np.array([each[f"{quantity}_{column}"] for each in drawn], float)
+            for column in ("error", "low", "high")
+        )
+        held = (low <= 0) & (high >= 0) & [each["doubt"] is None for each in drawn]
+        has_intervals = np.isfinite(low).all()
+        row |= {
+            f"{quantity}_error_true_mask": exact[f"{quantity}_error"],
+            f"{quantity}_bias": errors.mean(),
+            f"{quantity}_rmse": np.sqrt(np.mean(errors**2)),
+            f"{quantity}_half_width": np.median(high - low) / 2 if has_intervals else None,
+            f"{quantity}_held": int(held.sum()) if has_intervals else None,
+        }
+    return row | {"withheld": sum(each["doubt"] is not None for each in drawn)}
+
+
+def show_slice(axes: Axes, image: np.ndarray, inside: np.ndarray, brightest: float) -> Any:
+    axes.contour(inside.T, [0.5], colors=OUTLINE_COLOUR, linewidths=0.6)
+    shown = axes.imshow(image.T, cmap="gray_r", vmin=0, vmax=brightest)
+    axes.set_ylim(42, 5)
+    axes.set_axis_off()
+    return shown
+
+
+def show_errors(axes: Axes, rows: list[Row], quantity: str) -> None:
+    axes.axhline(0, color="0.8")
+    for method, offset in zip(METHODS, (-0.12, 0.12), strict=True):
+        own, colour = select(rows, method=method), METHOD_COLOURS[method]
+        error, low, high = (
+            100 * np.array([row[f"{quantity}_{column}"] for row in own], float)
+            for column in ("error", "low", "high")
+        )
+        places = np.arange(len(own)) + offset
+        styles = ["solid" if row["doubt"] is None else "dotted" for row in own]
+        axes.vlines(places, low, high, colour, styles)
+        axes.plot(places, error, "o", color=colour, markersize=4, label=method)
+    axes.set_xticks(range(len(own)), ["true", *map(str, range(1, len(own)))])
+
+
 def draw(images: dict[str, np.ndarray], masks: dict[str, np.ndarray], rows: list[Row]) -> Figure:
-    figure = new_figure(3, 3, (3.8, 3.0))
-    panels = np.reshape(figure.axes, (3, 3))
-    inside = coarsen(sum(masks.values()), 3, 3)
-    for line, region in zip(panels[:2], masks, strict=False):
+    figure = new_figure(4, 3, (3.6, 2.6))
+    panels, inside = np.reshape(figure.axes, (4, 3)), coarsen(1.0 * sum(masks.values()), 3, 3)
+    for line, region in zip(panels[:2], ("textured", "graded"), strict=True):
         plane = masks[region].sum(axis=(0, 1)).argmax() // 3
         for axes, (name, image) in zip(line, images.items(), strict=True):
-            axes.imshow(image[..., plane].T, cmap="gray_r", vmin=0, vmax=images["truth"][..., plane].max())
-            axes.contour(inside[..., plane].T, [0.5], colors=OUTLINE_COLOUR, linewidths=0.6)
-            axes.set(title=f"{name}, through the {region} lesion", ylim=(5, 42))
-            axes.set_axis_off()
-    for axes, region in zip(panels[2], masks, strict=True):
-        axes.axhline(0, color="0.8")
-        for method, (name, marker, offset) in itertools.product(
-            METHODS, [("mean", "o", -0.15), ("total", "s", 0.15)]
-        ):
-            own = select(rows, region=region, method=method)
-            values = [[row[name + side] for row in own] for side in ("", "_low", "_high")]
-            error, low, high = 100 * (np.array(values, float) / own[0][f"true_{name}"] - 1)
-            places, colour = np.arange(len(own)) + offset, METHOD_COLOURS[method]
-            axes.vlines(places, low, high, colour)
-            axes.plot(places, error, marker, color=colour, markersize=4, label=f"{method}, {name}")
-        axes.set(title=region, xlabel="draw of the masks' errors (0: none)", ylabel="error (%)")
-    figure.legend(
-        *panels[2, 0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False
-    )
+            shown = show_slice(axes, image[..., plane], inside[..., plane], images["truth"][..., plane].max())
+            axes.set_title(f"{name}, through the {region} lesion", fontsize="medium")
+        figure.colorbar(shown, ax=line, label="kBq/mL", shrink=0.8)
+    for line, quantity in zip(panels[2:], QUANTITIES, strict=True):
+        for axes, region in zip(line, masks, strict=True):
+            show_errors(axes, select(rows, region=region), quantity)
+            axes.set(title=f"{region}: {quantity}", xlabel="draw of the masks", ylabel="error (%)")
+    handles, labels = panels[2, 0].get_legend_handles_labels()
+    title = "Bars are 95% intervals, dotted where they were withheld."
+    figure.legend(handles, labels, title=title, loc="outside lower center", ncols=2, frameon=False)
     return figure
 
 
 def main(run: Run) -> None:
-    camera, (activity, masks), grid = calibrated(run), phantom(run.seed), FINE.grid()
-    primary, scatter, kbq = acquired(run, activity)
-    truth = activity * kbq / activity.sum() / grid.voxel_ml
-    scan = as_scan(primary + scatter, GEOMETRY)
-    mu = mp.Image(in_body() * attenuation_of("water", LINE_KEV), grid)
+    camera, (activity, masks) = calibrated(run), phantom(run.seed)
+    scan, _, truth = acquisition = acquired(run, activity)
+    mu = mp.Image(in_body() * attenuation_of("water", LINE_KEV), FINE.grid())
     projector = mp.spect_projector(GEOMETRY, mu=mu, collimator=camera.collimator)
-    images, voxel_ml = {"truth": coarsen(truth, 3, 3)}, projector.grid.voxel_ml
-    projected = np.asarray(projector.forward(images["truth"] * voxel_ml))
-    run.table("transport_model", [agreement(camera, projected, primary[1], scan)])
+    run.table("transport_camera", [camera_row(camera, acquisition)])
+    run.table("transport_model", model_rows(camera, projector, acquisition, masks))
 
-    problem, rows = mp.Problem.of(scan.counts, projector, scan.scatter), []
-    stated = mp.mask_boundary([mp.Image(mask, grid) for mask in masks.values()])
+    problem = mp.Problem.of(scan.counts, projector, scan.scatter)
+    to_kbq_per_ml = 1 / (camera.sensitivity * projector.grid.voxel_ml)
+    stated = mp.mask_boundary([mp.Image(mask, FINE.grid()) for mask in masks.values()])
     stated = stated.with_registration_error(REGISTRATION_SD_MM)
     errors = np.random.default_rng([run.seed, 2]).normal(size=(run.size(DRAWS, 1), stated.factor.shape[1]))
+    rows, images = [], {"truth": coarsen(truth, 3, 3)}
     for number, boundary in enumerate([stated, *map(stated.moved, errors)]):
         for method in METHODS:
-            estimate = mp.estimate(problem, boundary, method).scaled(1 / (camera.sensitivity * voxel_ml))
+            estimate = mp.estimate(problem, boundary, method).scaled(to_kbq_per_ml)
             rows += [{"method": method, "draw": number} | row for row in judged(estimate, truth, masks)]
-            images.setdefault(method, np.asarray(estimate.reconstruction.image))
-    run.table("transport", rows)
+            if number == 1:
+                images[method] = np.asarray(estimate.reconstruction.image)
+    run.table("transport_runs", rows)
+    run.table("transport", [summary(rows, method, region) for method in METHODS for region in masks])
     run.figure("transport", draw(images, masks, rows))

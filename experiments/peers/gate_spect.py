@@ -2,7 +2,8 @@
 
 Photons are followed out of the body, and then into a Siemens head with a low-energy, high-resolution
 collimator. Those that leave within half a view's step of the transaxial plane go to the view nearest their
-direction, as if every view had a head of its own. Primary and scattered photons are simulated apart.
+direction, as if every view had a head of its own. So photons that would cross the septa at a wider angle are
+lost. Primary and scattered photons are simulated apart.
 """
 
 import json
@@ -23,6 +24,7 @@ from opengate.contrib.spect import siemens_intevo
 KEV = gate.g4_units.keV  # Geant4's lengths are in mm.
 LINE_KEV, LOWEST_KEV = 140.5, 100.0
 ENERGY_FWHM, INTRINSIC_FWHM_MM, FWHM_PER_SIGMA = 0.099, 3.6, 2.3548  # As in GATE's model of this head.
+HOLE_PERIODS_MM = {"Y": 1.27, "Z": 2.2}
 BATCH = 6_000_000  # Photons. Each batch is saved, and costs some seconds to set up.
 
 folder = Path(sys.argv[1])
@@ -74,9 +76,8 @@ def aim_at_head(scratch, repeats, rng):
         photons[f"{name}_X"], photons[f"{name}_Y"] = -x * sin - y * cos, x * cos - y * sin
     # A repeated photon must meet the holes afresh, so it is moved within one period of their pattern.
     if repeats > 1:
-        shifts = rng.uniform(-0.5, 0.5, (2, len(chosen)))
-        photons["PostPosition_Y"] += 1.27 * shifts[0]
-        photons["PostPosition_Z"] += 2.2 * shifts[1]
+        for axis, period in HOLE_PERIODS_MM.items():
+            photons[f"PostPosition_{axis}"] += period * rng.uniform(-0.5, 0.5, len(chosen))
     with uproot.recreate(scratch / "aimed.root", compression=None) as file:
         file.mktree("aimed", {name: values.dtype for name, values in photons.items()}).extend(photons)
     return views.astype(int) % job["views"]
@@ -85,11 +86,8 @@ def aim_at_head(scratch, repeats, rng):
 def through_head(scratch, seed, photons):
     sim = simulation(scratch, seed)
     head, _, crystal = siemens_intevo.add_spect_head(sim, "head", "lehr")
-    head.translation = [
-        job["radius"] - siemens_intevo.get_geometrical_parameters().lehr.collimator_position,
-        0,
-        0,
-    ]
+    face = siemens_intevo.get_geometrical_parameters().lehr.collimator_position
+    head.translation = [job["radius"] - face, 0, 0]
 
     source = sim.add_source("PhaseSpaceSource", "aimed")
     source.phsp_file, source.particle, source.global_flag = scratch / "aimed.root", "gamma", True
