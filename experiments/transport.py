@@ -5,6 +5,7 @@ import itertools
 import os
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -112,8 +113,9 @@ def simulated(run: Run, activity: np.ndarray, geometry: mp.SpectGeometry, **sett
     if not (folder / "projections.npz").exists():
         folder.mkdir(parents=True, exist_ok=True)
         np.savez(folder / "job.npz", **job)
-        os.environ["GLIBC_TUNABLES"] = "glibc.rtld.optional_static_tls=2000000"  # Or Geant4 cannot be loaded.
-        run_peer(run.gate_python, "--gate-python", "gate_spect.py", str(folder))
+        # Geant4 cannot be loaded without this, and later processes must not inherit it: JAX crashes with it.
+        with patch.dict(os.environ, GLIBC_TUNABLES="glibc.rtld.optional_static_tls=2000000"):
+            run_peer(run.gate_python, "--gate-python", "gate_spect.py", str(folder))
     return np.load(folder / "projections.npz")
 
 
@@ -142,7 +144,7 @@ def centroids(views: np.ndarray, pixel_mm: float) -> np.ndarray:
 
 
 def misplacement(views: np.ndarray, collimator: mp.Collimator) -> float:
-    projector = mp.spect_projector(GEOMETRY, collimator=collimator)
+    projector = mp.spect_projector(GEOMETRY, mu=None, collimator=collimator)
     from_source = POINTS[1::3, 1::3, 1::3] - POINTS[POINT_SOURCE_VOXEL]
     source = np.prod(np.maximum(1 - np.abs(from_source) / GEOMETRY.bin_size, 0), axis=-1)
     expected = centroids(np.asarray(projector.forward(source)), GEOMETRY.bin_size)
