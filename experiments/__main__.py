@@ -15,8 +15,19 @@ from margpl.io.outputs import versions, write_json
 
 CLAIMS = ("estimators", "posterior", "plugin", "taylor", "averaged", "jensen", "components")
 SPEED = ("projector_speed", "pet_speed", "solver_speed", "command_speed", "weights_speed", "scaling")
-CHECKS = ("study", "real_regions", "harm", "real_mri", "registration", "examples", "dicom_reader")
-OTHERS = ("speed", *SPEED, "sweep_speed", "pet_clinical", *CHECKS, "transport")
+CHECKS = (
+    "study",
+    "patients",
+    "mistakes",
+    "transport",
+    "real_regions",
+    "harm",
+    "real_mri",
+    "registration",
+    "examples",
+    "dicom_reader",
+)
+OTHERS = ("speed", *SPEED, "sweep_speed", "pet_clinical", *CHECKS)
 
 
 def processor() -> str:
@@ -46,16 +57,20 @@ def main(
     gate_python: Annotated[Path | None, typer.Option(help="That of one with GATE 10 (opengate).")] = None,
     data: Annotated[
         Path | None,
-        typer.Option(
-            help="A folder with ibsi-sarcoma, ibsi-sarcoma-more, lu177-abdomen and cit168-t1-striatum."
-        ),
+        typer.Option(help="A folder with the data sets that a target names."),
     ] = None,
     part: Annotated[
         list[str] | None,
-        typer.Option(
-            help="For study: run only refined, rivals or penalized, or none; and report all that is done."
-        ),
+        typer.Option(help="For study: only corrections, tuning, penalized, refined or report."),
     ] = None,
+    cache: Annotated[
+        Path | None,
+        typer.Option(help="Where study and transport keep their runs. Default: unfinished, in --out."),
+    ] = None,
+    share: Annotated[tuple[int, int], typer.Option(metavar="I N", help="For study: be process I of N.")] = (
+        1,
+        1,
+    ),
 ) -> None:
     """Regenerate figures and tables, each with a record of its seed, versions and hardware."""
     if unknown := set(targets or ()) - {*CLAIMS, *OTHERS}:
@@ -66,7 +81,7 @@ def main(
     for target in [each for name in targets or CLAIMS for each in (SPEED if name == "speed" else [name])]:
         began = time.perf_counter()
         importlib.import_module(f"experiments.{target}").main(
-            Run(out, quick, seed, peer_python, stir_python, data, part or (), gate_python)
+            Run(out, quick, seed, peer_python, stir_python, data, part or (), cache, share, gate_python)
         )
         seconds = round(time.perf_counter() - began)
         record = {

@@ -109,7 +109,7 @@ def simulated(run: Run, activity: np.ndarray, geometry: mp.SpectGeometry, **sett
         "seed": run.seed,
     }
     code = hashlib.sha256(b"".join(np.asarray(job[name]).tobytes() for name in sorted(job))).hexdigest()[:12]
-    folder = run.out.resolve() / "unfinished" / f"gate-{code}"
+    folder = (run.cache or run.out / "unfinished").resolve() / f"gate-{code}"
     if not (folder / "projections.npz").exists():
         folder.mkdir(parents=True, exist_ok=True)
         np.savez(folder / "job.npz", **job)
@@ -223,17 +223,18 @@ def model_rows(
 
 
 def judged(estimate: mp.Estimate, truth: np.ndarray, masks: dict[str, np.ndarray]) -> list[Row]:
-    """Each region's errors and 95% limits, as fractions of the truth."""
-    rows, doubts = [], estimate.diagnostics.get("doubts") or [None] * len(masks)
+    """Each region's errors and 95% limits, as fractions of the truth. Withheld limits are kept, with the doubt."""
+    uncertainty = estimate.uncertainty and estimate.uncertainty._replace(withheld=None)
+    rows, doubts = [], estimate.diagnostics["doubts"]
     for region, (name, mask) in enumerate(masks.items()):
         row = {"region": name}
         true_values = truth[mask].mean(), truth[mask].sum() * FINE.grid().voxel_ml
         for quantity, true in zip(QUANTITIES, true_values, strict=True):
             row[f"{quantity}_error"] = float(getattr(estimate.uptake, quantity)[region]) / true - 1
-            interval = estimate.uncertainty and getattr(estimate.uncertainty, quantity)(region)
+            interval = uncertainty and getattr(uncertainty, quantity)(region)
             for side in ("low", "high"):
                 row[f"{quantity}_{side}"] = interval and float(getattr(interval, side)) / true - 1
-        rows.append(row | {"doubt": doubts[region]})
+        rows.append(row | {"doubt": uncertainty and doubts[region]})
     return rows
 
 
@@ -241,13 +242,14 @@ def summary(rows: list[Row], method: str, region: str) -> Row:
     """Over the draws with wrong masks. An interval that is withheld does not hold."""
     exact, *drawn = select(rows, method=method, region=region)
     row = {"method": method, "region": region, "draws": len(drawn)}
+    has_intervals = exact["mean_low"] is not None
+    withheld = np.array([each["doubt"] is not None for each in drawn])
     for quantity in QUANTITIES:
         errors, low, high = (
             np.array([each[f"{quantity}_{column}"] for each in drawn], float)
             for column in ("error", "low", "high")
         )
-        held = (low <= 0) & (high >= 0) & [each["doubt"] is None for each in drawn]
-        has_intervals = np.isfinite(low).all()
+        held = (low <= 0) & (high >= 0) & ~withheld
         row |= {
             f"{quantity}_error_true_mask": exact[f"{quantity}_error"],
             f"{quantity}_bias": errors.mean(),
@@ -255,7 +257,7 @@ def summary(rows: list[Row], method: str, region: str) -> Row:
             f"{quantity}_half_width": np.median(high - low) / 2 if has_intervals else None,
             f"{quantity}_held": int(held.sum()) if has_intervals else None,
         }
-    return row | {"withheld": sum(each["doubt"] is not None for each in drawn)}
+    return row | {"withheld": int(withheld.sum()) if has_intervals else None}
 
 
 def show_slice(axes: Axes, image: np.ndarray, inside: np.ndarray, brightest: float) -> Any:

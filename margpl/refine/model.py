@@ -4,6 +4,7 @@
 in depth plus a smooth random field. It is linear in all but the boundary and the blur.
 """
 
+import itertools
 from typing import Any, NamedTuple
 
 import jax
@@ -11,20 +12,24 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from margpl.numerics import divide, matmul, normal_cdf
+from margpl.numerics import Scalar, add_up, divide, matmul
 from margpl.refine.box import Box, Frame, Matrices
 from margpl.refine.fields import Probes, field_from, matern_terms, term_sums
 from margpl.refine.priors import DEPTHS, HALO_LENGTHS, Priors
 from margpl.refine.shapes import MODES, Pose, Scales, Surface
 from margpl.refine.surroundings import Surroundings
 
+# In radii. From the first size of cell to the second, a lattice ceases to hold a profile or a halo.
+COARSEST_CELLS = (0.3, 0.6)
+MEAN_DEPTH_RATE = 0.87  # With it, softplus is near the mean of the positive part of N(z, 1).
+
 
 class Quantities(NamedTuple):
     """The region's total activity and its size, in mm² or mm³, and the mean activity around it."""
 
-    total: Array
-    size: Array
-    background: Array
+    total: Scalar
+    size: Scalar
+    background: Scalar
 
 
 class Parameters(NamedTuple):
@@ -35,6 +40,7 @@ class Parameters(NamedTuple):
         motion: The rigid motion, in its prior's standard deviations.
         psf: The error of its width, in standard deviations.
         interpolation: The share of the projector's excess blur that the scanner does not have.
+        edge: The variance of a blur that stands for ripples in the surface, in mm².
         background: The level of the surroundings.
         neighbours: The relative error of the other regions' templates.
         contact: How far, in mm, those that touch the region stop short of it.
@@ -46,6 +52,7 @@ class Parameters(NamedTuple):
     motion: Any
     psf: Any
     interpolation: Any
+    edge: Any
     background: Any
     neighbours: Any
     contact: Any
@@ -60,7 +67,7 @@ class Parameters(NamedTuple):
     def of(joined: Array, region: "Region") -> "Parameters":
         """The inverse of `joined`."""
         profile, halo, texture, blur = region.activity
-        sizes = [len(texture), *map(len, region.pose), 1, 1, 1, 1, 1, len(profile), len(halo), len(blur)]
+        sizes = [len(texture), *map(len, region.pose), 1, 1, 1, 1, 1, 1, len(profile), len(halo), len(blur)]
         return Parameters(*jnp.split(joined, np.cumsum(sizes)[:-1]))
 
 
@@ -96,63 +103,51 @@ class Region(NamedTuple):
     def box(self) -> Box:
         return self.probes.box
 
-    def inside(self, distance: Float[Array, "*cells"]) -> Float[Array, "*cells"]:
-        return occupancy(distance, self.surface)
+    def aliased(self) -> Float[Array, " probe"]:
+        """What the lattice misses of the averages of the region's activity."""
+        step = self.activities(self.activity, self.surface.distance)[0] - self.surroundings.smooth
+        density = self.surface.density()
+        return self.probes.observation.aliasing * divide(*self.probes(jnp.stack([density * step, density])))
 
     def bases(
         self, distance: Float[Array, "*cells"]
     ) -> tuple[Float[Array, "depth *cells"], Float[Array, "length *cells"]]:
-        """Those of the profile and of the halo."""
-        depth = distance / self.scales.radius
-        beyond = [jnp.clip((depth - a) / (b - a), 0, 1) for a, b in zip(DEPTHS, DEPTHS[1:], strict=False)]
-        hats = [a - b for a, b in zip([1.0, *beyond], [*beyond, 0.0], strict=True)]
-        return jnp.stack(hats), jnp.stack(
-            [jnp.exp(jnp.minimum(depth, 0) / length) for length in HALO_LENGTHS]
-        )
+        """Those of the profile and of the halo, each at the mean depth of its own part of a cell."""
+        scale, radius = self.surface.softness / MEAN_DEPTH_RATE, self.scales.radius
+        depth, height = (scale * jax.nn.softplus(side * distance / scale) for side in (1, -1))
+        resolved = jnp.interp(self.box.cell.mean() / radius, jnp.array(COARSEST_CELLS), jnp.array([1.0, 0]))
+        beyond = [
+            resolved * jnp.clip((depth / radius - a) / (b - a), 0, 1) for a, b in itertools.pairwise(DEPTHS)
+        ]
+        hats = -jnp.diff(jnp.stack(beyond), axis=0, prepend=1.0, append=0.0)
+        halos = [resolved * jnp.exp(-jnp.minimum(height / length, 30)) for length in HALO_LENGTHS]
+        return hats, jnp.stack(halos)
 
     def activities(self, activity: Activity, distance: Float[Array, "*cells"]) -> tuple[Array, Array]:
         """c and the halo, each on all the lattice."""
         hats, halos = self.bases(distance)
-        interior = sum(value * hat for value, hat in zip(activity.profile, hats, strict=True))
-        halo = sum(value * each for value, each in zip(activity.halo, halos, strict=True))
+        interior = add_up(value * hat for value, hat in zip(activity.profile, hats, strict=True))
+        halo = add_up(value * each for value, each in zip(activity.halo, halos, strict=True))
         return interior + field_from(activity.texture, self.terms), halo
 
 
 class Levels(NamedTuple):
-    """A region's mean activity so far and its background's; and the scale of its priors, which is positive."""
+    """A region's mean activity, its background's, a positive scale for its priors, and its texture's σ."""
 
     mean: Float[Array, ""]
     background: Float[Array, ""]
     amplitude: Float[Array, ""]
+    texture: Float[Array, ""]
 
     @staticmethod
-    def of(region: Region) -> "Levels":
+    def of(region: Region, texture_sd: Float[Array, ""]) -> "Levels":
         distance, background = region.surface.distance, region.surroundings.level
-        mean = jnp.average(region.activities(region.activity, distance)[0], weights=region.inside(distance))
-        least = 1e-3 * jnp.abs(region.probes.observation.activity).max()
-        return Levels(mean, background, jnp.array([mean, jnp.abs(mean - background), least]).max())
-
-
-def occupancy(distance: Float[Array, "*cells"], surface: Surface) -> Float[Array, "*cells"]:
-    return normal_cdf(distance / surface.softness)
-
-
-def surface_density(distance: Float[Array, "*cells"], surface: Surface) -> Float[Array, "*cells"]:
-    """The derivative of `occupancy`, per mm."""
-    return jnp.exp(-jnp.minimum((distance / surface.softness) ** 2, 60) / 2) / (
-        np.sqrt(2 * np.pi) * surface.softness
-    )
-
-
-def true_to_size(surface: Surface, box: Box) -> Surface:
-    """Softening a curved edge moves it. This moves it back, until the lattice holds the exact size."""
-    distance = surface.distance
-    for _ in range(2):
-        missing = surface.size / box.cell_size - occupancy(distance, surface).sum()
-        distance += jnp.clip(
-            divide(missing, surface_density(distance, surface).sum()), -box.cell.min(), box.cell.min()
+        mean = jnp.average(
+            region.activities(region.activity, distance)[0], weights=region.surface.inside(distance)
         )
-    return surface._replace(distance=distance)
+        least = 1e-3 * jnp.abs(region.probes.observation.activity).max()
+        amplitude = jnp.array([mean, jnp.abs(mean - background), least]).max()
+        return Levels(mean, background, amplitude, texture_sd * amplitude)
 
 
 def texture_terms(box: Box) -> Matrices:
@@ -165,6 +160,7 @@ def blur_of(parameters: Parameters, box: Box, frame: Frame, priors: Priors) -> F
     return (
         2 * priors.psf_sd * scanner * parameters.psf
         - frame.excess_blur * parameters.interpolation
+        + parameters.edge
         + parameters.breathing
     )
 
@@ -188,7 +184,7 @@ def linearize(region: Region, swelling: Float[Array, ""], priors: Priors) -> Lin
     probes, surface, around, cell = region.probes, region.surface, region.surroundings, region.box.cell_size
     observation, activity, axes = probes.observation, region.activity, tuple(range(-region.box.ndim, 0))
     distance = surface.distance + swelling * surface.loadings[0]
-    posed, inside = region.inside(surface.distance), region.inside(distance)
+    posed, inside = surface.inside(), surface.inside(distance)
     dilution = jnp.clip(divide(posed.sum(), inside.sum()), 0.1, 10)
 
     def outputs(
@@ -199,7 +195,7 @@ def linearize(region: Region, swelling: Float[Array, ""], priors: Priors) -> Lin
 
     def images(distance: Array) -> tuple[Array, Array, Array]:
         """The region's excess over its surroundings, its own activity, and its share of each cell."""
-        (interior, halo), share = region.activities(activity, distance), region.inside(distance)
+        (interior, halo), share = region.activities(activity, distance), surface.inside(distance)
         contrast = dilution * (
             interior - around.activity
         )  # The scan fixes the total far better than the size.
@@ -221,8 +217,8 @@ def linearize(region: Region, swelling: Float[Array, ""], priors: Priors) -> Lin
         )
 
     # The other regions' templates leave a gap where this one was drawn, and fill what it gives up.
-    drawn = region.inside(surface.distance - jnp.tensordot(region.pose.scores, surface.loadings[:MODES], 1))
-    contact = around.neighbours * surface_density(distance, surface)
+    drawn = surface.inside(surface.distance - jnp.tensordot(region.pose.scores, surface.loadings[:MODES], 1))
+    contact = around.neighbours * surface.density(distance)
     in_region, filled, displaced, gap = probes(
         jnp.stack([posed, around.neighbours * (drawn - posed), around.activity * (posed - inside), contact])
     )
@@ -235,6 +231,7 @@ def linearize(region: Region, swelling: Float[Array, ""], priors: Priors) -> Lin
         motion=matmul(region.motion_factor.T, by_pose[MODES:]),
         psf=of_blur("psf"),
         interpolation=of_blur("interpolation"),
+        edge=of_blur("edge"),
         background=outputs((observation.flat - in_region)[None], background=1),
         neighbours=neighbours[None],
         contact=outputs(-gap[None]),

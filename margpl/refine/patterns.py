@@ -1,5 +1,7 @@
 """The prior of a region's profile, halo and motion: one Gaussian for each combination of their kinds."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -18,17 +20,15 @@ _WALK = np.tril(np.ones((len(DEPTHS), len(DEPTHS) - 1)), -1)
 
 
 def log_probabilities(priors: Priors) -> Float[Array, "texture pattern"]:
-    textures, profiles, halos, motions = (
-        stacked(kinds).probability
-        for kinds in (priors.textures, priors.profiles, priors.halos, priors.motions)
-    )
+    kinds: tuple[Any, ...] = (priors.textures, priors.profiles, priors.halos, priors.motions)
+    textures, profiles, halos, motions = (jnp.array([kind.probability for kind in each]) for each in kinds)
     uptakes = (1 - priors.even) * textures[:, None, None] * profiles[:, None] * halos
     return jnp.log(uptakes.at[0, 0, 0].add(priors.even)[..., None] * motions).reshape(len(textures), -1)
 
 
 def patterns(priors: Priors, linear: Linear, levels: Levels, axial: Float[Array, " dim"]) -> Gaussian:
     """The mean contrast is free. Its value so far sets the size of departures from each shape."""
-    depth_shares, (_, background, amplitude) = linear.depth_shares, levels
+    depth_shares, (_, background, amplitude, texture) = linear.depth_shares, levels
     contrast = (levels.mean - background) * linear.dilution
     directions = axial + priors.transverse_motion * (1 - axial)
     flat = jnp.concatenate([jnp.ones(len(DEPTHS)), jnp.zeros(len(HALO_LENGTHS) + len(axial))])
@@ -39,8 +39,9 @@ def patterns(priors: Priors, linear: Linear, levels: Levels, axial: Float[Array,
             [contrasts / matmul(contrasts, depth_shares), jnp.stack(halo.heights), 0 * axial]
         )
         departures = block_diag(
-            profile.sd * jnp.abs(contrast) * (_WALK - matmul(depth_shares, _WALK)),
-            halo.sd * jnp.abs(contrast) * jnp.eye(len(HALO_LENGTHS)),
+            jnp.hypot(profile.sd * contrast, priors.layered_texture * texture)
+            * (_WALK - matmul(depth_shares, _WALK)),
+            halo.sd * jnp.abs(contrast) * jnp.diag(jnp.stack(halo.heights)),
             motion.sd * jnp.diag(directions),
         )
         mean = (background * flat + contrast * shape).at[-len(axial) :].set(motion.variance * directions)

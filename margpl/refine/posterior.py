@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from margpl.numerics import divide, einsum, matmul, norm
@@ -24,15 +23,12 @@ from margpl.refine.model import (
     Quantities,
     Region,
     blur_of,
-    occupancy,
-    surface_density,
     texture_terms,
-    true_to_size,
 )
 from margpl.refine.nuisance import nuisance_of
 from margpl.refine.observation import Observation
 from margpl.refine.priors import DEPTHS, HALO_LENGTHS, Priors
-from margpl.refine.shapes import MODES, Pose, Scales, Surface
+from margpl.refine.shapes import Pose, Scales, Surface
 from margpl.refine.sizes import Readouts, at_each_size
 from margpl.refine.surroundings import surroundings_of
 
@@ -90,8 +86,7 @@ class Posterior(NamedTuple):
 
 def _clearance(box: Box, scales: Scales, is_first_round: Bool[Array, ""] | bool) -> Float[Array, ""]:
     """How far outside the region the image may still hold activity of its own, from blur and shape error."""
-    error = jnp.minimum(scales.surface_sd, scales.radius / 4)
-    return jnp.where(is_first_round, FIRST_CLEARANCE, CLEARANCE) * jnp.hypot(box.blur, error)
+    return jnp.where(is_first_round, FIRST_CLEARANCE, CLEARANCE) * jnp.hypot(box.blur, scales.plausible_sd)
 
 
 @jax.jit
@@ -105,7 +100,7 @@ def first_fit(
     pose: Pose,
 ) -> Fit:
     """An even region with the image's contrast, divided by what the blur would leave of it."""
-    inside = occupancy(surface.distance, surface) * observation.field
+    inside = surface.inside() * observation.field
     around = surroundings_of(box, frame, observation, surface.distance, _clearance(box, scales, True), priors)
     recovery = jnp.sum(inside * box.smoothed(inside, box.blur))
     contrast = divide(jnp.sum(inside * (observation.smooth_image - around.level)), recovery)
@@ -131,21 +126,18 @@ def step(
     motion_prior: tuple[Float[Array, " rigid"], Float[Array, "rigid rigid"]],
 ) -> tuple[Fit, Posterior]:
     """The posterior of the model as linearized at `fit`, and the next point at which to linearize it."""
-    surface, clearance = true_to_size(surface, box), _clearance(box, scales, is_first_round)
+    clearance = _clearance(box, scales, is_first_round)
     around = surroundings_of(box, frame, observation, surface.distance, clearance, priors)
-    probes = Probes.of(box, observation, frame, fit.activity.blur)
+    probes = Probes(box, observation, box.probe_sd_on_cells(frame, fit.activity.blur))
     region = Region(probes, frame, scales, surface, around, texture_terms(box), *fit[:2], *motion_prior)
-    levels = Levels.of(region)
-    nuisance = nuisance_of(region, levels.amplitude, fit.texture_sd, fit.background_sd, priors)
+    levels = Levels.of(region, fit.texture_sd)
+    nuisance = nuisance_of(region, levels, fit.background_sd, priors)
 
     nodes = at_each_size(region, levels, nuisance, priors, is_first_round)
     weights = jax.nn.softmax(nodes.found.log_weight, axis=None)
     mean, covariance = moments(nodes.found, weights)
     parameters = Parameters.of(einsum("ntp,ntpa->a", weights, nodes.found.parameters), region)
-    own, *tracked = Readouts(
-        *np.split(np.arange(len(mean)), np.cumsum([QUANTITIES, MODES, len(fit.pose.motion)]))
-    )
-    scores, rigid, psf = tracked
+    own, scores, rigid, psf = Readouts.rows(region)
 
     gains, background_sd = gains_and_background_sd(nodes, weights, nuisance, fit.background_sd, priors)
     # These responses are made from the image itself, so the fit must not be free to explain it by them.
@@ -177,7 +169,7 @@ def step(
 def _limited(region: Region, wanted: Pose) -> Pose:
     """No farther than the linear model can be trusted."""
     changes = Pose(*(new - old for new, old in zip(wanted, region.pose, strict=True)))
-    density = surface_density(region.surface.distance, region.surface)
+    density = region.surface.density()
     moves = einsum("p,p...->...", jnp.concatenate(changes), region.surface.loadings)
     length = jnp.sqrt(divide(jnp.sum(density * moves**2), density.sum()))
     share = 1 / jnp.maximum(length / jnp.minimum(LONGEST_MOVE * region.box.blur, region.scales.radius / 3), 1)
@@ -185,7 +177,7 @@ def _limited(region: Region, wanted: Pose) -> Pose:
 
 
 def _marginals(found: Components, common: Float[Array, "quantity quantity"]) -> Marginals:
-    """Of the mean activity, the total and the size. Each component's size is narrow, so its mean is linear."""
+    """Of the mean activity, the total and the size. Within a component, the size hardly varies."""
     total, size, _ = jnp.moveaxis(found.readouts[..., :QUANTITIES], -1, 0)
     none, one, per_size = 0 * size, 1 + 0 * size, divide(jnp.ones(()), size)
     slopes = jnp.array([[per_size, -total * per_size**2, none], [one, none, none], [none, one, none]])

@@ -10,11 +10,11 @@ from margpl.errors import InputError
 from margpl.pytrees import is_concrete, pytree
 
 DEPTHS = (0.0, 0.2, 0.45, 0.8)  # The knots of a region's profile, in radii below its surface.
-HALO_LENGTHS = (0.12, 0.35)  # Of the two exponentials in which uptake may go on outside it, in radii.
+HALO_LENGTHS = (1.5, 4.5)  # Of the two exponentials in which uptake may go on outside it, in mm.
 
 
 class Texture(NamedTuple):
-    """A random field in the region: its σ over the activity, and its correlation length over the half-width."""
+    """A random field in the region: its σ over the activity, and its correlation length in half-widths."""
 
     probability: float
     sd: float
@@ -30,7 +30,7 @@ class Profile(NamedTuple):
 
 
 class Halo(NamedTuple):
-    """The height of each of the `HALO_LENGTHS` at the surface, over the region's mean contrast."""
+    """The height of each of the `HALO_LENGTHS` at the surface, over the mean contrast; and their relative σ."""
 
     probability: float
     heights: tuple[float, float]
@@ -58,12 +58,14 @@ class Priors:
         textures, profiles, halos, motions: A region has one of each, independently.
         even: The probability that it has the first texture, profile and halo together, besides.
         fine_texture: The standard deviation of texture too fine for that field, over the field's.
+        layered_texture: What texture adds to a profile's standard deviation, over its own.
         transverse_motion: The variance of motion across the patient, over that along.
         background_sd: The typical unevenness of the surroundings, coarse and fine, over their level.
         background_weight: How many observations that is worth. The scan supplies the rest.
         unoutlined_sd: The uncertainty of a structure that nobody outlined, over its contrast.
         neighbour_sd: That of another region's activity, as this region's fit sees it.
         fine_shape: The share of the surface's variance that is, besides, finer than its knots.
+        edge_blur: The standard deviation of the variance by which that blurs the edge, over the surface's.
         interpolation: The mean and standard deviation of the share of a projector's `excess_blur` that the
             scanner does not have.
         sampling_sd: The error of computing a local average, over the region's activity.
@@ -86,19 +88,25 @@ class Priors:
         Profile(0.5, (1.0, 1.0, 1.0, 1.0), 0.02),
         Profile(0.15, (0.6, 0.8, 1.0, 1.1), 0.1),
         Profile(0.15, (0.2, 0.55, 1.0, 1.3), 0.25),
-        Profile(0.1, (1.0, 1.0, 0.85, 0.3), 0.25),
-        Profile(0.1, (1.0, 0.9, 0.4, 0.15), 0.3),
+        Profile(0.1, (1.0, 1.0, 0.75, 0.25), 0.25),
+        Profile(0.1, (1.0, 0.85, 0.2, 0.1), 0.3),
     )
-    halos: tuple[Halo, ...] = (Halo(0.85, (0.0, 0.0), 0.003), Halo(0.15, (0.25, 0.15), 0.15))
-    motions: tuple[Motion, ...] = (Motion(0.75, 0.0, 0.3), Motion(0.15, 6.0, 3.0), Motion(0.1, 18.0, 9.0))
-    even: float = 0.15
-    fine_texture: float = 0.3
+    halos: tuple[Halo, ...] = (
+        Halo(0.8, (0.0, 0.0), 0.0),
+        Halo(0.12, (0.9, 0.05), 0.45),
+        Halo(0.08, (0.6, 0.45), 0.45),
+    )
+    motions: tuple[Motion, ...] = (Motion(0.7, 0.0, 0.3), Motion(0.15, 6.0, 3.0), Motion(0.15, 18.0, 9.0))
+    even: float = 0.3
+    fine_texture: float = 0.5
+    layered_texture: float = 0.4
     transverse_motion: float = 0.12
     background_sd: tuple[float, float] = (0.15, 0.08)
     background_weight: float = 2.0
-    unoutlined_sd: float = 1.0
+    unoutlined_sd: float = 1.5
     neighbour_sd: float = 0.3
-    fine_shape: float = 0.1
+    fine_shape: float = 0.2
+    edge_blur: float = 0.4
     interpolation: tuple[float, float] = (0.75, 0.3)
     sampling_sd: float = 0.002
     misregistered: float = 0.01

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 
 from margpl.boundary.level_set import Boundary, by_motion
 from margpl.boundary.shape import Shape
-from margpl.numerics import divide, matmul, norm, square_root
+from margpl.numerics import divide, matmul, norm, normal_cdf, square_root
 from margpl.pytrees import stacked
 from margpl.refine.box import EDGE_SD, Box, Frame
 
@@ -40,6 +40,11 @@ class Scales(NamedTuple):
     omitted_sd: Float[Array, ""]
     growth: Float[Array, ""]
 
+    @property
+    def plausible_sd(self) -> Float[Array, ""]:
+        """However vague a boundary is stated to be, a fit is nearer than this to the truth."""
+        return jnp.minimum(self.surface_sd, self.radius / 4)
+
 
 class Pose(NamedTuple):
     """Each mode's score; and the shift (mm) and the rotation (radians) about the regions' pivot."""
@@ -55,13 +60,20 @@ class Surface(NamedTuple):
         distance: Signed, in mm, and positive inside.
         loadings: Its derivatives by the scores and then by the motion.
         softness: The σ of the edge, in mm.
-        size: The exact area or volume.
     """
 
     distance: Float[Array, "*cells"]
     loadings: Float[Array, "pose *cells"]
     softness: Float[Array, "*cells"]
-    size: Float[Array, ""]
+
+    def inside(self, distance: Float[Array, "*cells"] | None = None) -> Float[Array, "*cells"]:
+        """The share of each cell that is inside, at this distance or by default at its own."""
+        return normal_cdf((self.distance if distance is None else distance) / self.softness)
+
+    def density(self, distance: Float[Array, "*cells"] | None = None) -> Float[Array, "*cells"]:
+        """The derivative of `inside`, per mm."""
+        scores = (self.distance if distance is None else distance) / self.softness
+        return jnp.exp(-jnp.minimum(scores**2, 60) / 2) / (np.sqrt(2 * np.pi) * self.softness)
 
 
 @jax.jit
@@ -73,9 +85,14 @@ def outline_of(shape: Shape, factor: Float[Array, "knot z"]) -> tuple[Outline, S
     shape = shape.reshaped(-matmul(root, matmul(covariance, pull)))
     root = matmul(root, square_root(covariance))
 
-    growth = matmul(jax.grad(lambda change: shape.reshaped(change).size())(0 * shape.coefficients), root)
+    def size(scores: Array) -> Array:
+        return shape.reshaped(matmul(root, scores)).size()
+
+    growth, curvature = (derivative(size)(0 * shape.coefficients) for derivative in (jax.grad, jax.hessian))
     direction = divide(growth, norm(growth))
     swelling = matmul(root, direction)
+    # Errors that are as often inwards as outwards still make a convex outline too large.
+    shape = shape.reshaped(-swelling * jnp.clip(jnp.trace(curvature) / (2 * norm(growth)), -0.5, 0.5))
     others = root - jnp.outer(swelling, direction)
     variances, axes = jnp.linalg.eigh(matmul(others, others.T))
     modes = jnp.column_stack([swelling, (axes * jnp.sqrt(jnp.maximum(variances, 0)))[:, ::-1]])
@@ -115,7 +132,13 @@ def surface_in(outline: Outline, pose: Pose, pivot: Float[Array, " dim"], box: B
     by_rigid = by_motion(points - pivot - pose.motion[: len(pivot)], normal)
     loadings = jnp.concatenate([matmul(by_coefficient, outline.modes), by_rigid], axis=-1)
     softness = EDGE_SD * norm(matmul(normal, frame.axes) * box.cell)
-    return Surface(where.distance, jnp.moveaxis(loadings, -1, 0), softness, shape.size())
+    surface = Surface(where.distance, jnp.moveaxis(loadings, -1, 0), softness)
+    for _ in range(
+        2
+    ):  # Softening a curved edge moves it. Move it back, until the lattice holds the exact size.
+        gap = divide(shape.size() / box.cell_size - surface.inside().sum(), surface.density().sum())
+        surface = surface._replace(distance=surface.distance + gap.clip(-box.cell.min(), box.cell.min()))
+    return surface
 
 
 def fractions_at(

@@ -14,7 +14,7 @@ from margpl.io.outputs import versions
 from margpl.plots.fits import convergence_figure, projections_figure
 from margpl.plots.images import hottest_point, planes_figure, region_centres
 from margpl.reports.study import Study
-from margpl.reports.tables import anatomy_check, ratio_rows, status, uptake_rows
+from margpl.reports.tables import findings, ratio_rows, status, uptake_rows
 
 
 def activity_figure(study: Study) -> Figure:
@@ -23,7 +23,8 @@ def activity_figure(study: Study) -> Figure:
         centres = {"hottest point": hottest_point(study.image)}
     else:
         centres = region_centres(boundary, study.public_names)
-    return planes_figure(study.image, boundary, centres, status(study), f"activity ({study.units})", "magma")
+    label, as_drawn = f"activity ({study.units})", study.estimate.boundary and study.boundary
+    return planes_figure(study.image, boundary, centres, status(study), label, "magma", as_drawn=as_drawn)
 
 
 def report_page(study: Study, activity_png: bytes) -> str:
@@ -48,7 +49,7 @@ def report_page(study: Study, activity_png: bytes) -> str:
         study=study,
         status=status(study),
         is_unfinished=study.estimate.beta is not None and not study.estimate.reconstruction.converged,
-        checks=anatomy_check(study.estimate),
+        checks=findings(study.estimate),
         uptake=uptake_rows(study.estimate, study.public_names),
         ratios=ratio_rows(study.estimate, study.public_names),
         sources=SOURCES,
