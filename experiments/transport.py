@@ -223,7 +223,7 @@ def model_rows(
 
 
 def judged(estimate: mp.Estimate, truth: np.ndarray, masks: dict[str, np.ndarray]) -> list[Row]:
-    """Each region's errors and 95% limits, as fractions of the truth. Withheld limits are kept, with the doubt."""
+    """Each region's errors and 95% limits, as fractions of the truth. Withheld limits are kept too."""
     uncertainty = estimate.uncertainty and estimate.uncertainty._replace(withheld=None)
     rows, doubts = [], estimate.diagnostics["doubts"]
     for region, (name, mask) in enumerate(masks.items()):
