@@ -37,6 +37,7 @@ SHARE_SENT = np.sin(np.pi / len(GEOMETRY.angles))
 SECONDS, PHOTONS_PER_DECAY, LINE_KEV, INTRINSIC_SIGMA_MM = 15.0, 0.885, 140.5, 3.6 / 2.355
 METHODS, DRAWS, REGISTRATION_SD_MM = ("physicist", "refined"), 8, 2.0
 QUANTITIES = ("mean", "total")
+SCATTER_STYLES = {"windows": ("scatter from windows", None), "known": ("scatter known", "white")}
 
 
 class Camera(NamedTuple):
@@ -55,11 +56,19 @@ class Camera(NamedTuple):
 
 
 class Acquisition(NamedTuple):
-    """The phantom's scan, the photopeak's unscattered part, and the true kBq/mL on the fine grid."""
+    """The phantom's scan, its photopeak's primaries and expected scatter, and the true kBq/mL."""
 
     scan: mp.Scan
     primary: np.ndarray
+    scatter: np.ndarray
     truth: np.ndarray
+
+
+class Correction(NamedTuple):
+    """An additive term, and the counts per kBq that go with it."""
+
+    additive: np.ndarray
+    sensitivity: float
 
 
 def radius_in(centre: tuple[float, ...], semi_axes: Any) -> np.ndarray:
@@ -175,7 +184,15 @@ def acquired(run: Run, activity: np.ndarray) -> Acquisition:
     expected = gaussian_filter(scaled_up, SCATTER_SMOOTHING, mode=("nearest", "wrap", "reflect", "reflect"))
     scan = as_scan(parts["primary"] + np.random.default_rng([run.seed, 1]).poisson(expected), GEOMETRY)
     truth = activity * kbq_of(primaries) / activity.sum() / FINE.grid().voxel_ml
-    return Acquisition(scan, parts["primary"][1], truth)
+    return Acquisition(scan, parts["primary"][1], expected[1], truth)
+
+
+def corrections(camera: Camera, acquisition: Acquisition) -> dict[str, Correction]:
+    """The windows are what a user has. The known scatter is a control, which shows what they cost."""
+    return {
+        "windows": Correction(np.asarray(acquisition.scan.scatter), camera.sensitivity),
+        "known": Correction(acquisition.scatter, camera.gross_sensitivity),
+    }
 
 
 def camera_row(camera: Camera, acquisition: Acquisition) -> Row:
@@ -191,9 +208,10 @@ def camera_row(camera: Camera, acquisition: Acquisition) -> Row:
     }
 
 
-def agreement(counts: np.ndarray, parts: dict[str, np.ndarray], additive: Any = 0.0) -> Row:
+def agreement(counts: np.ndarray, projections: dict[str, np.ndarray], correction: Correction) -> Row:
     """GATE's counts against margpl's projections of the true activity, and each part's best factor."""
-    expected = sum(parts.values()) + additive
+    parts = {name: correction.sensitivity * part for name, part in projections.items()}
+    expected = sum(parts.values()) + correction.additive
     used = expected > 1
     sd = np.sqrt(expected[used])
     residuals = (counts - expected)[used] / sd
@@ -206,26 +224,24 @@ def agreement(counts: np.ndarray, parts: dict[str, np.ndarray], additive: Any = 
 def model_rows(
     camera: Camera, projector: Any, acquisition: Acquisition, masks: dict[str, np.ndarray]
 ) -> list[Row]:
-    """No reconstruction takes part. The second row shows the error that the scatter estimate brings."""
+    """The primaries alone, and all the counts with each correction. No reconstruction takes part."""
 
     def projected(mask: np.ndarray) -> np.ndarray:
         kbq = coarsen(acquisition.truth * mask, 3, 3) * projector.grid.voxel_ml
         return np.asarray(projector.forward(kbq), float)
 
     parts = {name: projected(mask) for name, mask in (masks | {"rest": sum(masks.values()) == 0}).items()}
-    gross = {name: camera.gross_sensitivity * part for name, part in parts.items()}
-    net = {name: camera.sensitivity * part for name, part in parts.items()}
-    counts, scatter = np.asarray(acquisition.scan.counts), np.asarray(acquisition.scan.scatter)
-    return [
-        {"photons": "primary"} | agreement(acquisition.primary, gross),
-        {"photons": "all"} | agreement(counts, net, scatter),
+    counts, none = np.asarray(acquisition.scan.counts), Correction(np.zeros(()), camera.gross_sensitivity)
+    return [{"scatter": "none"} | agreement(acquisition.primary, parts, none)] + [
+        {"scatter": name} | agreement(counts, parts, correction)
+        for name, correction in corrections(camera, acquisition).items()
     ]
 
 
 def judged(estimate: mp.Estimate, truth: np.ndarray, masks: dict[str, np.ndarray]) -> list[Row]:
     """Each region's errors and 95% limits, as fractions of the truth. Withheld limits are kept too."""
     uncertainty = estimate.uncertainty and estimate.uncertainty._replace(withheld=None)
-    rows, doubts = [], estimate.diagnostics["doubts"]
+    rows, doubts, factor = [], estimate.diagnostics["doubts"], estimate.diagnostics.get("additive_factor")
     for region, (name, mask) in enumerate(masks.items()):
         row = {"region": name}
         true_values = truth[mask].mean(), truth[mask].sum() * FINE.grid().voxel_ml
@@ -234,14 +250,16 @@ def judged(estimate: mp.Estimate, truth: np.ndarray, masks: dict[str, np.ndarray
             interval = uncertainty and getattr(uncertainty, quantity)(region)
             for side in ("low", "high"):
                 row[f"{quantity}_{side}"] = interval and float(getattr(interval, side)) / true - 1
-        rows.append(row | {"doubt": uncertainty and doubts[region]})
+        rows.append(
+            row | {"additive_factor": factor and float(factor), "doubt": uncertainty and doubts[region]}
+        )
     return rows
 
 
-def summary(rows: list[Row], method: str, region: str) -> Row:
+def summary(rows: list[Row], **case: str) -> Row:
     """Over the draws with wrong masks. An interval that is withheld does not hold."""
-    exact, *drawn = select(rows, method=method, region=region)
-    row = {"method": method, "region": region, "draws": len(drawn)}
+    exact, *drawn = select(rows, **case)
+    row = case | {"draws": len(drawn)}
     has_intervals = exact["mean_low"] is not None
     withheld = np.array([each["doubt"] is not None for each in drawn])
     for quantity in QUANTITIES:
@@ -249,13 +267,14 @@ def summary(rows: list[Row], method: str, region: str) -> Row:
             np.array([each[f"{quantity}_{column}"] for each in drawn], float)
             for column in ("error", "low", "high")
         )
-        held = (low <= 0) & (high >= 0) & ~withheld
+        in_limits = (low <= 0) & (high >= 0)
         row |= {
             f"{quantity}_error_true_mask": exact[f"{quantity}_error"],
             f"{quantity}_bias": errors.mean(),
             f"{quantity}_rmse": np.sqrt(np.mean(errors**2)),
             f"{quantity}_half_width": np.median(high - low) / 2 if has_intervals else None,
-            f"{quantity}_held": int(held.sum()) if has_intervals else None,
+            f"{quantity}_in_limits": int(in_limits.sum()) if has_intervals else None,
+            f"{quantity}_held": int(np.sum(in_limits & ~withheld)) if has_intervals else None,
         }
     return row | {"withheld": int(withheld.sum()) if has_intervals else None}
 
@@ -270,8 +289,9 @@ def show_slice(axes: Axes, image: np.ndarray, inside: np.ndarray, brightest: flo
 
 def show_errors(axes: Axes, rows: list[Row], quantity: str) -> None:
     axes.axhline(0, color="0.8")
-    for method, offset in zip(METHODS, (-0.12, 0.12), strict=True):
-        own, colour = select(rows, method=method), METHOD_COLOURS[method]
+    series = itertools.product(SCATTER_STYLES.items(), METHODS)
+    for ((scatter, (label, fill)), method), offset in zip(series, (-0.27, -0.09, 0.09, 0.27), strict=True):
+        own, colour = select(rows, scatter=scatter, method=method), METHOD_COLOURS[method]
         error, low, high = (
             100 * np.array([row[f"{quantity}_{column}"] for row in own], float)
             for column in ("error", "low", "high")
@@ -279,7 +299,9 @@ def show_errors(axes: Axes, rows: list[Row], quantity: str) -> None:
         places = np.arange(len(own)) + offset
         styles = ["solid" if row["doubt"] is None else "dotted" for row in own]
         axes.vlines(places, low, high, colour, styles)
-        axes.plot(places, error, "o", color=colour, markersize=4, label=method)
+        axes.plot(
+            places, error, "o", color=colour, markerfacecolor=fill, markersize=4, label=f"{method}, {label}"
+        )
     axes.set_xticks(range(len(own)), ["true", *map(str, range(1, len(own)))])
 
 
@@ -297,31 +319,37 @@ def draw(images: dict[str, np.ndarray], masks: dict[str, np.ndarray], rows: list
             show_errors(axes, select(rows, region=region), quantity)
             axes.set(title=f"{region}: {quantity}", xlabel="draw of the masks", ylabel="error (%)")
     handles, labels = panels[2, 0].get_legend_handles_labels()
-    title = "Bars are 95% intervals, dotted where they were withheld."
-    figure.legend(handles, labels, title=title, loc="outside lower center", ncols=2, frameon=False)
+    title = "Images: draw 1, scatter from windows, with the true outlines. Bars are 95% intervals, dotted where they were withheld."
+    figure.legend(handles, labels, title=title, loc="outside lower center", ncols=4, frameon=False)
     return figure
 
 
 def main(run: Run) -> None:
     camera, (activity, masks) = calibrated(run), phantom(run.seed)
-    scan, _, truth = acquisition = acquired(run, activity)
+    acquisition = acquired(run, activity)
     mu = mp.Image(in_body() * attenuation_of("water", LINE_KEV), FINE.grid())
     projector = mp.spect_projector(GEOMETRY, mu=mu, collimator=camera.collimator)
     run.table("transport_camera", [camera_row(camera, acquisition)])
     run.table("transport_model", model_rows(camera, projector, acquisition, masks))
 
-    problem = mp.Problem.of(scan.counts, projector, scan.scatter)
-    to_kbq_per_ml = 1 / (camera.sensitivity * projector.grid.voxel_ml)
     stated = mp.mask_boundary([mp.Image(mask, FINE.grid()) for mask in masks.values()])
     stated = stated.with_registration_error(REGISTRATION_SD_MM)
     errors = np.random.default_rng([run.seed, 2]).normal(size=(run.size(DRAWS, 1), stated.factor.shape[1]))
-    rows, images = [], {"truth": coarsen(truth, 3, 3)}
-    for number, boundary in enumerate([stated, *map(stated.moved, errors)]):
-        for method in METHODS:
+    boundaries = [stated, *map(stated.moved, errors)]
+    rows, images = [], {"truth": coarsen(acquisition.truth, 3, 3)}
+    for scatter, (additive, sensitivity) in corrections(camera, acquisition).items():
+        problem = mp.Problem.of(acquisition.scan.counts, projector, additive)
+        to_kbq_per_ml = 1 / (sensitivity * projector.grid.voxel_ml)
+        for (number, boundary), method in itertools.product(enumerate(boundaries), METHODS):
             estimate = mp.estimate(problem, boundary, method).scaled(to_kbq_per_ml)
-            rows += [{"method": method, "draw": number} | row for row in judged(estimate, truth, masks)]
-            if number == 1:
+            case = {"scatter": scatter, "method": method, "draw": number}
+            rows += [case | row for row in judged(estimate, acquisition.truth, masks)]
+            if (scatter, number) == ("windows", 1):
                 images[method] = np.asarray(estimate.reconstruction.image)
     run.table("transport_runs", rows)
-    run.table("transport", [summary(rows, method, region) for method in METHODS for region in masks])
+    cases = itertools.product(SCATTER_STYLES, METHODS, masks)
+    run.table(
+        "transport",
+        [summary(rows, scatter=scatter, method=method, region=region) for scatter, method, region in cases],
+    )
     run.figure("transport", draw(images, masks, rows))
