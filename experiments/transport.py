@@ -319,7 +319,7 @@ def draw(images: dict[str, np.ndarray], masks: dict[str, np.ndarray], rows: list
             show_errors(axes, select(rows, region=region), quantity)
             axes.set(title=f"{region}: {quantity}", xlabel="draw of the masks", ylabel="error (%)")
     handles, labels = panels[2, 0].get_legend_handles_labels()
-    title = "Images: draw 1, scatter from windows, with the true outlines. Bars are 95% intervals, dotted where they were withheld."
+    title = "Images: draw 1, scatter from windows, true outlines. Bars: 95% intervals, dotted if withheld."
     figure.legend(handles, labels, title=title, loc="outside lower center", ncols=4, frameon=False)
     return figure
 
