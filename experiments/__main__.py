@@ -19,6 +19,7 @@ CHECKS = (
     "study",
     "patients",
     "mistakes",
+    "transport",
     "real_regions",
     "harm",
     "real_mri",
@@ -53,6 +54,7 @@ def main(
     stir_python: Annotated[
         Path | None, typer.Option(help="That of one with STIR and libparallelproj.")
     ] = None,
+    gate_python: Annotated[Path | None, typer.Option(help="That of one with GATE 10 (opengate).")] = None,
     data: Annotated[
         Path | None,
         typer.Option(help="A folder with the data sets that a target names."),
@@ -62,7 +64,8 @@ def main(
         typer.Option(help="For study: only corrections, tuning, penalized, refined or report."),
     ] = None,
     cache: Annotated[
-        Path | None, typer.Option(help="For study: where runs are kept. Default: unfinished, in --out.")
+        Path | None,
+        typer.Option(help="Where study and transport keep their runs. Default: unfinished, in --out."),
     ] = None,
     share: Annotated[tuple[int, int], typer.Option(metavar="I N", help="For study: be process I of N.")] = (
         1,
@@ -78,7 +81,7 @@ def main(
     for target in [each for name in targets or CLAIMS for each in (SPEED if name == "speed" else [name])]:
         began = time.perf_counter()
         importlib.import_module(f"experiments.{target}").main(
-            Run(out, quick, seed, peer_python, stir_python, data, part or (), cache, share)
+            Run(out, quick, seed, peer_python, stir_python, data, part or (), cache, share, gate_python)
         )
         seconds = round(time.perf_counter() - began)
         record = {

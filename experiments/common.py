@@ -34,6 +34,7 @@ class Run:
     parts: Sequence[str] = ()
     cache: Path | None = None
     share: tuple[int, int] = (1, 1)
+    gate_python: Path | None = None
 
     def public_data(self) -> Path:
         if self.data is None:
