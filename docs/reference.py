@@ -15,7 +15,7 @@ TOPICS = {
     "System models": ("projectors",),
     "Boundaries": ("boundary", "mri"),
     "Weights and solvers": ("penalties", "solvers"),
-    "Methods and uptake": ("methods", "uptake", "intervals"),
+    "Methods and uptake": ("methods", "refine", "uptake", "intervals"),
     "Simulation": ("simulation", "sweeps"),
     "Errors": ("errors",),
 }

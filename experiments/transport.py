@@ -341,7 +341,12 @@ def main(run: Run) -> None:
         problem = mp.Problem.of(acquisition.scan.counts, projector, additive)
         to_kbq_per_ml = 1 / (sensitivity * projector.grid.voxel_ml)
         for (number, boundary), method in itertools.product(enumerate(boundaries), METHODS):
-            estimate = mp.estimate(problem, boundary, method).scaled(to_kbq_per_ml)
+            priors = (
+                mp.Priors().for_window_scatter() if scatter == "windows" else mp.Priors()
+            )  # As the command.
+            estimate = mp.estimate(problem, boundary, method, options=mp.Options(priors=priors)).scaled(
+                to_kbq_per_ml
+            )
             case = {"scatter": scatter, "method": method, "draw": number}
             rows += [case | row for row in judged(estimate, acquisition.truth, masks)]
             if (scatter, number) == ("windows", 1):

@@ -48,7 +48,6 @@ def beyond_the_field():
         pytest.param(
             lambda: counts_of(ACTIVITY + 200 * ellipsoid(GRID, [-50, -45], 7.0)), {}, id="outside mu"
         ),
-        pytest.param(beyond_the_field, {}, id="outside the field"),
         pytest.param(lambda: counts_of(ACTIVITY), {"beta": 3.0}, id="stiff"),
         pytest.param(
             lambda: counts_of(ACTIVITY), {"boundary": anatomy(covariance=np.ones((12, 12)))}, id="rank 1"
@@ -61,6 +60,13 @@ def beyond_the_field():
 def test_the_interval_holds_the_truth(make, options):
     found, row = measured(make(), **options)
     assert found.reconstruction.converged and 32 < row["mean_low"] < 40 < row["mean_high"] < 48
+
+
+def test_a_source_beyond_the_field_costs_the_interval_but_not_the_estimate():
+    found, row = measured(beyond_the_field())
+    assert found.reconstruction.converged and "--width" in row["note"] and row["mean_low"] is None
+    _, low, high, _ = found.uncertainty._replace(withheld=None).mean(0)
+    assert 32 < low < 40 < high < 48
 
 
 def test_empty_views_are_taken_as_not_measured():

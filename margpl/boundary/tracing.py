@@ -17,7 +17,7 @@ KNOTS = {2: 12, 3: 32}
 MOST_LATTICE_POINTS = 1_500_000
 SIZE_STEP = 32  # Few distinct sizes of lattice mean few compilations.
 NEGLIGIBLE_MEMBERSHIP = 0.02
-PART_VOXELS = 2.0  # The σ over which the size is kept: enough to average over the steps between voxels.
+PART_VOXELS = 1.4  # The σ over which the size is kept: enough to average over the steps between voxels.
 
 
 def traced(membership: Image) -> Mask:
@@ -34,9 +34,10 @@ def traced(membership: Image) -> Mask:
     count = int(np.clip(size / spacing**grid.ndim, 1, np.count_nonzero(sampled)))
     heights = ndimage.gaussian_filter(sampled, 0.6)
     level = min(0.5, np.partition(heights.ravel(), -count)[-count]) - 1e-4
-    distances = spacing * _keeping_thin_parts(
-        _signed_distances(heights - level), sampled, grid.voxel_size / spacing
-    )
+    distances = _signed_distances(heights - level)
+    if np.isin(values, (0, 1)).all():  # A soft edge has no thin parts of its own.
+        distances = _keeping_thin_parts(distances, sampled, grid.voxel_size / spacing)
+    distances *= spacing
 
     for _ in range(4):
         found, area, _ = _measures(distances, spacing)
@@ -124,8 +125,10 @@ def _keeping_thin_parts(
             membership - ndtr(scores),
             np.exp(-(scores**2) / 2) / (np.sqrt(2 * np.pi) * softness),
         )
-        missing, density = (ndimage.gaussian_filter(each, reach, truncate=3) for each in (missing, density))
-        distances = distances + np.clip(missing / (density + 0.02 / reach), -1, 1)
+        missing, area = (ndimage.gaussian_filter(each, reach, truncate=3) for each in (missing, density))
+        # Only the push at the surface means anything. Carry it along the normals, which keeps them distances.
+        pushes = density * np.clip(missing / (area + 0.02 / reach), -1, 1)
+        distances = distances + ndimage.gaussian_filter(pushes, reach, truncate=3) / (area + 1e-4 / reach)
     return distances
 
 

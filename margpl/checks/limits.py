@@ -17,7 +17,7 @@ class Limits:
 
     Attributes:
         score: Standard deviations of counting noise.
-        additive_ratio: The additive term over the counts beside the body, where smoothing lifts an estimate.
+        additive_ratio: The additive term over the counts beside the body, less what smoothing carries there.
         forgiven_additive: The share of the additive term by which any bin may be wrong.
         shift_mm: The views' RMS shift. A move of 6 mm halfway through the scan gives 2 to 3.
         view_gain: The views' RMS gain. A map 3 mm out of place gives 0.02, as does half an hour's decay.
@@ -29,7 +29,7 @@ class Limits:
     """
 
     score: float = 6.0
-    additive_ratio: float = 1.15
+    additive_ratio: float = 1.0
     forgiven_additive: float = 0.0
     shift_mm: float = 1.2
     view_gain: float = 0.05

@@ -11,6 +11,7 @@ from margpl.checks.arrays import Cube, ratio
 
 ANSCOMBE = 3 / 8  # With this added, twice the root of a Poisson count has a variance of 1.
 NEIGHBOURS = 7  # An element is compared with the median of this many, since wide trends are not its own.
+SMEARED = 0.0075  # Of a scatter estimate: what smoothing it may carry beyond the skin.
 LEAST_TAIL = 0.01  # Of the additive term. Estimates of scatter are poor in any smaller part.
 TAIL_MARGIN = 4.0  # Standard deviations added to the counts in a tail, which was chosen for having few.
 
@@ -108,4 +109,4 @@ def additive_ratio(counts: Cube, trues: Cube, additive: Cube) -> float:
     order = np.argsort(trues[given] / additive[given])
     stated, measured = additive[given][order].cumsum(), counts[given][order].cumsum()
     most = (np.sqrt(measured + ANSCOMBE) + TAIL_MARGIN / 2) ** 2
-    return float(np.max((stated / most)[stated >= LEAST_TAIL * stated[-1]]))
+    return float(np.max(((stated - SMEARED * stated[-1]) / most)[stated >= LEAST_TAIL * stated[-1]]))

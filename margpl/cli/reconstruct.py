@@ -107,7 +107,7 @@ def reconstruct(
         said += [*notes.on_attenuation(mu, grid), *notes.on_counts(problem)]
         console.print("\n".join(said))
         with stage(f"Reconstructing by {method}") as show:
-            settings = solving.options(history := History(show))
+            settings = solving.options(history := History(show), scan.scatter is not None)
             found = estimate(problem, boundary, method, solving.beta, settings, anatomy=placed)
 
         read = {"counts_as_read": scan.counts, "attenuation_as_read": mu, "anatomy_as_read": mri}

@@ -30,7 +30,7 @@ def with_doubts(found: Estimate, problem: Problem, boundary: Boundary, priors: P
         reasons, notes, statistics = misfits(problem, boundary, **stated)
         found = found._replace(diagnostics=found.diagnostics | {"misfits": notes, "fit": statistics})
     doubts = [
-        misfit or _doubt(found, region, _is_cut_in_field(shape, problem.projector.grid))
+        _doubt(found, region, _is_cut_in_field(shape, problem.projector.grid), misfit)
         for region, (misfit, shape) in enumerate(zip(reasons, boundary.shapes, strict=True))
     ]
     withheld = jax.device_put(np.array([doubt is not None for doubt in doubts]))
@@ -50,12 +50,14 @@ def _is_cut_in_field(shape: Shape, grid: Grid) -> bool:
     )
 
 
-def _doubt(found: Estimate, region: int, is_cut: bool) -> str | None:
+def _doubt(found: Estimate, region: int, is_cut: bool, misfit: str | None) -> str | None:
     assert found.uptake is not None
     if is_cut:
         return "The mask is cut by the edge of its file, so a part of the region is missing. Save all of it."
     if (seen := np.asarray(found.uptake.share_in_field)[region]) < LEAST_SHARE_IN_FIELD:
         return f"The scan sees only {seen:.0%} of the region. The rest is taken to be like it."
+    if misfit:
+        return misfit
     if found.uncertainty is None:
         return "This method cannot tell its bias from blur and boundary error. Use 'refined'."
     if np.any(missed := np.asarray(found.diagnostics["missed_shifts_mm"])[region]):

@@ -18,7 +18,7 @@ from margpl.solvers.result import Reconstruction
 from margpl.solvers.start import START_PASSES, Start
 
 EDGE = 0.1  # A step between voxels of more than this share of the local level is taken for an edge.
-EDGE_POWER = 0.75  # A weight falls as the squared step to this power: ½ would be total variation.
+EDGE_POWER = 0.85  # A weight falls as the squared step to this power: ½ would be total variation.
 RIM_VOXELS = 4
 AIR_PER_CM, AIR_SHARE = 0.01, 0.01
 

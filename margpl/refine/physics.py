@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from margpl.numerics import divide
 from margpl.projectors.projector import innermost
 from margpl.refine.image import AroundTemplate, improve
 from margpl.refine.observation import Fitted, fitted
@@ -41,9 +42,13 @@ def fit_tails(
     is_tail = (primaries < TAIL_SHARE * likelihood.additive) & (
         not getattr(likelihood.projector, "is_list_mode", False)
     )
-    stated = jnp.sum(likelihood.additive, where=is_tail) + 1e-9
+    stated = jnp.sum(likelihood.additive, where=is_tail) + 1e-9 * likelihood.additive.sum()
     measured = jnp.sum(likelihood.counts - primaries, where=is_tail)
-    variance = (jnp.maximum(measured, stated) + 1) / stated**2 + (priors.tail_error * priors.additive_sd) ** 2
+    variance = (
+        jnp.minimum((jnp.maximum(measured, stated) + 1) / stated / stated, 1e20)
+        + (priors.tail_error * priors.additive_sd) ** 2
+    )
+    variance += (priors.smeared * likelihood.additive.sum() / stated) ** 2
     gain = priors.additive_sd**2 / (priors.additive_sd**2 + variance)
     found = TailFit(1 + gain * (measured / stated - 1), priors.additive_sd * jnp.sqrt(1 - gain))
     return dataclasses.replace(likelihood, additive=found.factor * likelihood.additive), found
@@ -54,8 +59,8 @@ def responses(
     start: Start,
     image: Float[Array, "*grid"],
     penalty: AroundTemplate,
-    additive_sd: Array,
-    mu_sd: float,
+    tails: TailFit,
+    priors: Priors,
 ) -> tuple[Fitted, Fitted]:
     """How the image would change with one standard deviation of each error. A user's own model has no μ."""
     scanner = innermost(likelihood.projector)
@@ -69,11 +74,16 @@ def responses(
         found = fitted(trial, improve(trial, centred, start, unchanged, 1).image)
         return Fitted(scale * (found.image - image), scale * found.gradient)
 
-    with_additive, with_mu = _trial_counts(likelihood, image, depths)
-    return response(with_additive, additive_sd / TRIAL_ADDITIVE), response(with_mu, mu_sd / TRIAL_MU)
+    with_additive, with_mu = _trial_counts(
+        likelihood, image, depths, priors.narrow_scatter * priors.additive_sd / (tails.sd + 1e-9)
+    )
+    return response(with_additive, tails.sd / TRIAL_ADDITIVE), response(with_mu, priors.mu_sd / TRIAL_MU)
 
 
 @jax.jit
-def _trial_counts(likelihood: Likelihood, image: Array, depths: Array) -> tuple[Array, Array]:
+def _trial_counts(likelihood: Likelihood, image: Array, depths: Array, narrow: Array) -> tuple[Array, Array]:
     primaries, additive = likelihood.projector.forward(image), likelihood.additive
-    return primaries + (1 + TRIAL_ADDITIVE) * additive, (1 - TRIAL_MU * depths) * primaries + additive
+    error = additive + narrow * primaries * divide(additive.sum(), primaries.sum())
+    return (primaries + additive + TRIAL_ADDITIVE * error).clip(0), (
+        1 - TRIAL_MU * depths
+    ) * primaries + additive

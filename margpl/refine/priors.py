@@ -37,7 +37,7 @@ class Profile(NamedTuple):
 
 
 class Halo(NamedTuple):
-    """The height of each of the `HALO_LENGTHS` at the surface, over the mean contrast, and its relative σ."""
+    """The height of each of the `HALO_LENGTHS` at the surface over the mean contrast, and its relative σ."""
 
     probability: float
     heights: tuple[float, float]
@@ -61,7 +61,10 @@ class Priors:
     Attributes:
         psf_sd, additive_sd, mu_sd: The relative errors of the blur's width, of the additive term and of
             the attenuation map.
+        narrow_scatter: How much of the additive term's error lies, besides, under the unscattered counts.
+            It is 1 for scatter from energy windows, which see little of the photons that hardly turned.
         tail_error: How far the bins outside the body may mislead about the additive term, over its error.
+        smeared: The share of that term which smoothing it may have carried into those bins.
         textures, profiles, halos, motions: A region has one of each, independently.
         even: The probability that it has the first texture and the first profile together, besides.
         fine_texture: The standard deviation of texture too fine for that field, over the field's.
@@ -83,7 +86,9 @@ class Priors:
     psf_sd: float = 0.05
     additive_sd: float = 0.15
     mu_sd: float = 0.02
+    narrow_scatter: float = 0.0
     tail_error: float = 1.0
+    smeared: float = 0.015
     textures: tuple[Texture, ...] = (
         Texture(0.15, 0.03, 0.5, 0.7),
         Texture(0.35, 0.15, 0.35, 0.3),
@@ -124,6 +129,10 @@ class Priors:
             if is_concrete(value) and not all(0 <= each < math.inf for each in jax.tree.leaves(value)):
                 raise InputError(f"The prior's {name} must be finite and not negative, not {value}.")
         return self
+
+    def for_window_scatter(self) -> "Priors":
+        """For an additive term that was estimated from energy windows, as `Scan.scatter` is."""
+        return dataclasses.replace(self, narrow_scatter=1.0)
 
     def exact_physics(self) -> "Priors":
         """For a simulation whose system model has no error."""

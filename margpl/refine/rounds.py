@@ -89,7 +89,7 @@ def init(
     certainty, informations = information_at(likelihood, result.image, start.sensitivity, centres, plan.frame)
     penalty = relearned(penalty, plan.uniform, result.image, start, certainty, informations, choose_beta)
     result = improve(likelihood, penalty, start, result, ITERATIONS_PER_ROUND)
-    changes = responses(likelihood, start, result.image, penalty, tails.sd, plan.priors.mu_sd)
+    changes = responses(likelihood, start, result.image, penalty, tails, plan.priors)
     context = Context(plan, start, likelihood, tails, changes, certainty, informations, choose_beta)
 
     rigid = plan.motion_factors.shape[-1]

@@ -162,3 +162,10 @@ def test_a_custom_model_is_judged_by_its_residual(shape):
     projector, counts = mp.matrix_projector(matrix, grid, shape), rng.poisson(matrix @ np.full(9, 100.0))
     assert not checked(counts.reshape(shape), projector).notes
     assert checked(counts[::-1].reshape(shape), projector).notes
+
+
+def test_a_scatter_estimate_that_smoothing_has_carried_past_the_skin_is_sound():
+    projector = model("SPECT", narrower(0.7))
+    trues = np.asarray(projector.forward(10 * narrower(0.7)), float)
+    counts, scatter = np.random.default_rng(0).poisson(1.3 * trues), 0.3 * trues
+    assert not checked(counts, projector, ndimage.gaussian_filter(scatter, (0, 1.5, 1.5))).notes

@@ -17,9 +17,10 @@ def disc(centre, radius):
 
 
 def measured(activity, seed=0):
-    """A noisy scan of an activity on a grid four times as fine as the model's."""
+    """A scan of an activity on a grid four times as fine as the model's. With no seed, it has no noise."""
     expected = mp.spect_projector(GEOMETRY.refined(4), mu=None, collimator=COLLIMATOR).forward(activity)
-    counts = np.random.default_rng(seed).poisson(expected.reshape(40, 48, 4).sum(axis=2) / 16)
+    expected = expected.reshape(40, 48, 4).sum(axis=2) / 16
+    counts = expected if seed is None else np.random.default_rng(seed).poisson(expected)
     return mp.Problem.of(counts, mp.spect_projector(GEOMETRY, mu=None, collimator=COLLIMATOR))
 
 

@@ -13,11 +13,13 @@ from margpl.refine.model import Activity, Region, linearize, texture_terms
 from margpl.refine.observation import Observation
 from margpl.refine.shapes import MODES, Pose, box_around, outline_of, surface_in
 from margpl.refine.surroundings import Surroundings
-from tests.support import relative_error, uncertain_blob
+from tests.support import ellipsoid, relative_error
 
 
 def test_the_linear_model_has_the_derivatives_of_the_full_one():
-    blob, frame = uncertain_blob(2, sd=1.0), Frame.of(mp.Grid.centred((40, 40), 3.0), (0, 0))
+    grid = mp.Grid.centred((60, 60), 1.0)
+    blob = mp.mask_boundary(mp.Image(ellipsoid(grid, 0, np.array([17, 12])), grid), sd=1.0)
+    frame = Frame.of(mp.Grid.centred((40, 40), 3.0), (0, 0))
     (outline, scales), background = outline_of(blob.shapes[0], blob.shape_factor(0)), 2.0
     pose = Pose(jnp.zeros(MODES).at[1].set(0.5), jnp.array([1.0, -0.5, 0.05]))
     box = box_around(outline, pose, blob.pivot, jnp.array(4.0), frame)
@@ -50,7 +52,7 @@ def test_the_linear_model_has_the_derivatives_of_the_full_one():
     for name in ("profile", "halo", "texture"):
         assert relative_error(getattr(effects, name)[:, :-1].T, getattr(by_activity, name)) < 1e-4
     assert relative_error(effects.breathing[:, :-3].T, by_activity.blur[:-2]) < 1e-4
-    # A spline's loadings leave out the tilt of its tangents, which is of second order at the boundary.
+    # The loadings leave out how the edge's softness on the lattice turns with the surface.
     for name in ("scores", "motion"):
         assert relative_error(getattr(effects, name)[:, :-3].T, getattr(by_pose, name)[:-2]) < 0.03
     np.testing.assert_allclose(effects.scores[0, -3:-1], by_pose.scores[-2:, 0], rtol=0.02)

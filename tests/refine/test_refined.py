@@ -13,13 +13,14 @@ from tests.support import ellipsoid, sphere
     [(0, 2.0, False), (3, 2.0, False), (9, 2.0, True), (4, 0.0, True)],
 )
 def test_two_regions_out_of_place_are_moved_back_and_measured(shift, registration_sd, disagrees):
-    found = mp.estimate(scan(), anatomy(shift, registration_sd=registration_sd))
+    found = mp.estimate(scan(seed=None), anatomy(shift, registration_sd=registration_sd))
     assert found.reconstruction.converged and found.reconstruction.image.min() >= 0
     assert (
         found.diagnostics["anatomy_disagrees"] == disagrees
         and not found.diagnostics["missed_shifts_mm"].any()
     )
     np.testing.assert_allclose(found.diagnostics["anatomy_shift_mm"], [-shift, 0], atol=0.5)
+    assert found.uptake.mean.tolist() == pytest.approx([50, 3], rel=0.01, abs=0.1)
     assert holds(found.uncertainty.mean(0), 50, within=2) and holds(found.uncertainty.mean(1), 3, within=1)
     assert holds(found.uncertainty.ratio(0), 5, within=0.4) and holds(
         found.uncertainty.ratio(1, 0), 0.06, within=0.02
@@ -41,7 +42,7 @@ def test_a_wrong_size_is_corrected_and_widens_the_interval():
 
 
 def test_a_boundary_with_no_change_in_uptake_makes_no_step_and_a_hidden_lesion_survives():
-    runs = [mp.estimate(scan(hot=10.0, cold=10.0, hidden=30.0, seed=seed), anatomy()) for seed in range(8)]
+    runs = [mp.estimate(scan(hot=10.0, cold=10.0, hidden=30.0, seed=seed), anatomy()) for seed in range(16)]
     steps = [[found.uncertainty.ratio(region).value - 1 for region in (0, 1)] for found in runs]
     assert np.abs(np.mean(steps, axis=0)).max() < 0.05
     assert not any(found.diagnostics["missed_shifts_mm"].any() for found in runs)
