@@ -38,7 +38,7 @@ _gauge = jax.jit(uptake_gauge, static_argnames="grid")
 
 @functools.partial(jax.jit, static_argnames=("method", "grid"))
 def _model(method: str, side: Any, grid: mp.Grid, level: jax.Array, gauge: UptakeGauge) -> Any:
-    return METHODS[method].model(side, models.Scale(grid, level, gauge), SOLVER)[0]
+    return METHODS[method].model(side, models.Scale(grid, level, gauge, excess_blur=()), SOLVER)[0]
 
 
 def _solve(method: str, problem: mp.Problem, model: Any, setting: float) -> mp.Reconstruction:
