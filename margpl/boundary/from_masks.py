@@ -50,21 +50,16 @@ def mask_boundary(masks: Image | Sequence[Image], sd: float | None = None) -> Bo
         sds = np.hypot(stated, _softness(image, shape) @ bumps[region] / bumps[region].sum(axis=0))
         factors[region, :, region] = sds[:, None] * _unit_factor(bumps[region])
     rows = factors.reshape(len(shapes), knots, -1)
-    contacts = []
-    for own, other in itertools.permutations(range(len(shapes)), 2):
-        where, of_other = jax.device_get(_near(shapes[other], surfaces[own]))
-        shared = np.abs(where.distance) < max(images[r].grid.voxel_size for r in (own, other)) / 2
+    # By size and then by position, so that the order in which they were given makes no difference.
+    order = sorted(range(len(shapes)), key=lambda r: (on_host[r].measures[0], *on_host[r].centre))
+    for first, second in itertools.combinations(order, 2):
+        where, of_first = jax.device_get(_near(shapes[first], surfaces[second]))
+        shared = np.abs(where.distance) < images[second].grid.voxel_size / 2
         if shared.any():
-            contacts.append((own, other, shared[:, None], of_other))
-    # A shared surface has one error, half from each region: where one advances, the other gives way.
-    # The first mixing keeps its variance. The second brings the two regions' bumps closer to agreeing.
-    for weight in (math.sqrt(0.5), 0.5):
-        changes = np.zeros_like(rows)
-        for own, other, shared, of_other in contacts:
-            alone, gram = bumps[own] @ rows[own], bumps[own].T @ bumps[own]
-            change = shared * (weight * (alone - of_other @ rows[other]) - alone)
-            changes[own] += np.linalg.solve(gram + 0.01 * np.diag(np.diag(gram)), bumps[own].T @ change)
-        rows = rows + changes
+            # Where the smaller region advances, the larger one gives way.
+            change = shared[:, None] * (-of_first @ rows[first] - bumps[second] @ rows[second])
+            gram = bumps[second].T @ bumps[second]
+            rows[second] += np.linalg.solve(gram + 0.01 * np.diag(np.diag(gram)), bumps[second].T @ change)
     factor = np.pad(np.concatenate(rows), ((0, RIGID_PARAMETERS[images[0].grid.ndim]), (0, 0)))
     return Boundary(tuple(shapes), jax.device_put(factor))
 

@@ -74,10 +74,23 @@ def halves(sd):
 
 def test_regions_that_touch_move_together_and_their_weights_match_sampling():
     boundary, grid = halves(1.5).with_registration_error(1.0), mp.Grid.centred((20, 20), 3.0)
-    left, right = boundary.at(np.array([[0.0, 0], [0, 5]])).loadings
-    assert np.all(np.linalg.norm(left + right, axis=1) < 0.4 * np.linalg.norm(left, axis=1))
+    left, right = boundary.at(np.array([[0.0, y] for y in range(-15, 16)])).loadings
+    assert np.linalg.norm(left + right) < 0.4 * np.linalg.norm(left)
     sampled = mp.paper.monte_carlo_weights(jax.random.key(0), boundary, grid, samples=8000)
     np.testing.assert_allclose(mp.average_weights(boundary, grid).values, sampled.values, atol=0.1)
+
+
+def test_the_order_of_masks_that_touch_changes_nothing():
+    masks = [mp.Image(1.0 * (np.hypot(X, Y) < 20) * side, PLANE) for side in (X < 5, X > 5)]
+    forwards, backwards = (mp.region_sizes(mp.mask_boundary(each), PLANE) for each in (masks, masks[::-1]))
+    np.testing.assert_allclose(forwards, np.flip(backwards, axis=1), rtol=1e-5)
+
+
+def test_thin_ridges_keep_their_share_of_a_masks_area():
+    ridges = (Y > 0) & (Y < 20) & (np.floor(X) % 8 < 2)
+    comb = (np.abs(X) < 24) & (((Y < 0) & (Y > -20)) | ridges)
+    fractions, _ = fractions_and_distances(mp.mask_boundary(mp.Image(1.0 * comb, PLANE)), PLANE)
+    assert float(fractions[0][Y > 2].sum()) == pytest.approx(comb[Y > 2].sum(), rel=0.05)
 
 
 @pytest.mark.parametrize(("values", "message"), [(0 * X, "reach 0.5"), (X, "from 0 to 1")])

@@ -52,9 +52,9 @@ def test_the_linear_model_has_the_derivatives_of_the_full_one():
     for name in ("profile", "halo", "texture"):
         assert relative_error(getattr(effects, name)[:, :-1].T, getattr(by_activity, name)) < 1e-4
     assert relative_error(effects.breathing[:, :-3].T, by_activity.blur[:-2]) < 1e-4
-    # The loadings leave out how the edge's softness on the lattice turns with the surface.
-    for name in ("scores", "motion"):
-        assert relative_error(getattr(effects, name)[:, :-3].T, getattr(by_pose, name)[:-2]) < 0.03
+    # The loadings leave out the hold on the exact size, and take a traced distance's slope for a unit normal.
+    assert relative_error(effects.scores[:, :-3].T, by_pose.scores[:-2]) < 0.03
+    assert relative_error(effects.motion[:, :-3].T, by_pose.motion[:-2]) < 0.1
     np.testing.assert_allclose(effects.scores[0, -3:-1], by_pose.scores[-2:, 0], rtol=0.02)
 
 

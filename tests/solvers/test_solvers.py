@@ -158,3 +158,19 @@ def test_a_very_hot_organ_does_not_hide_the_body_from_the_stopping_rule():
     activity = 3 * body + 900 * ellipsoid(projector.grid, [-40, -20], 20.0)
     start = mp.warm_start(np.random.default_rng(0).poisson(projector.forward(activity)), projector)
     assert start.in_object[body == 1].mean() > 0.7 and start.background < 4 * 3
+
+
+def test_the_faint_body_beside_a_very_hot_organ_is_at_its_optimum():
+    projector, matrix, activity = study()
+    activity = np.minimum(activity, 1) + 300 * ellipsoid(projector.grid, [12, 8], 8.0)
+    counts = np.random.default_rng(0).poisson(10 * matrix @ activity.ravel()).reshape(projector.data_shape)
+    weights, field = mp.uniform_weights(projector.grid), matrix.sum(axis=0).reshape(20, 20) > 0
+    result = mp.reconstruct(counts, projector, mp.Quadratic(weights, 0.003))
+    laplacian, faint = pair_matrix(weights, field), (activity == 1).ravel()
+    reference = float64_optimum(matrix, counts, 0, laplacian, 0.003)
+    # The optimum's own counting noise, by Fessler's (1996) formula, is the yardstick.
+    information = matrix.T / (matrix @ reference + 1e-9) @ matrix
+    inverse = np.linalg.pinv(information + 2 * 0.003 * laplacian.toarray(), hermitian=True)[faint]
+    noise, error = inverse @ information @ inverse.T, (np.ravel(result.image) - reference)[faint]
+    assert result.converged and np.mean(error**2) < np.diag(noise).mean()
+    assert error.mean() ** 2 < 0.01 * noise.mean()
