@@ -141,3 +141,18 @@ def test_planes_beyond_a_short_pet_source_are_measured_zeros():
     projector = mp.pet_projector(geometry, mu=None)
     counts = np.full(geometry.data_shape, 50) * (np.arange(geometry.planes) % 2)
     assert not mp.Problem.of(counts, projector).left_out
+
+
+def test_a_mask_that_its_file_cuts_gets_no_interval(tmp_path):
+    fine = GRID.refined(4)
+    whole = ellipsoid(fine, CENTRE, 15.0) > 0.5
+    for columns, is_cut in [(96, False), (62, True)]:
+        mp.write_image(tmp_path / "mask.nii", mp.Image(whole[:columns], fine.window((0, 0), (columns, 96))))
+        boundary = mp.mask_boundary(list(mp.read_masks(tmp_path / "mask.nii").values()))
+        row = measured(counts_of(ACTIVITY), boundary=boundary.with_registration_error(2.0))[1]
+        assert (row["mean_low"] is None) == ("edge of its file" in row.get("note", "")) == is_cut
+
+
+def test_a_misfit_withholds_the_interval_and_names_its_cause():
+    found, row = measured(counts_of(ACTIVITY) * np.where(np.arange(24) < 12, 1, 0.6)[:, None])
+    assert "heads' sensitivity" in row["note"] and np.isnan(found.uncertainty.total(0).high)

@@ -81,6 +81,19 @@ def test_the_default_gives_intervals_and_says_when_the_anatomy_is_out_of_place(
     )
 
 
+def test_the_stated_errors_and_the_reshaping_are_in_the_results(margpl, study, tmp_path):
+    assert margpl(*reconstruction(study, tmp_path, "--psf-sd", 0, "--mu-sd", 10)) is None
+    (region,), labels = uptake(tmp_path), mp.read_image(tmp_path / "regions.nii.gz")
+    assert region["share_psf"] == region["total_share_psf"] == 0 and region["total_share_mu"] > 0.5
+    assert region["volume_low"] < region["volume_ml"] < region["volume_high"]
+    assert region["volume_drawn_ml"] == pytest.approx(4 / 3 * np.pi * RADIUS**3 / 1000, rel=0.02)
+    assert np.sum(labels.values == 1) * labels.grid.voxel_ml == pytest.approx(region["volume_ml"], rel=0.03)
+    np.testing.assert_allclose(world_points(labels.grid)[labels.values == 1].mean(axis=0), LESION, atol=1)
+    assert "for the intervals" in margpl(
+        *reconstruction(study, tmp_path / "osem", "--method", "osem", "--mu-sd", 1)
+    )
+
+
 def test_a_run_that_is_cut_short_is_not_called_converged(margpl, study, tmp_path, capsys):
     assert margpl(*reconstruction(study, tmp_path, "--iterations", 1)) is None
     assert json.loads((tmp_path / "run.json").read_text())["converged"] is False

@@ -50,3 +50,10 @@ def test_optical_depths_give_the_change_in_counts_with_attenuation(modality):
 
     expected = np.log(model(0.99).forward(image) / model(1.01).forward(image)) / 0.02
     np.testing.assert_allclose(model(1).optical_depths(image), expected, rtol=2e-3)
+
+
+def test_a_map_that_is_mostly_lung_is_per_cm():
+    geometry = mp.SpectGeometry.circular(4, 10, 1, 5.0, 80.0)
+    mu = mp.Image(np.where(np.arange(10) < 9, 0.025, 0.15) * np.ones((10, 1)), geometry.grid())
+    projector = mp.spect_projector(geometry, mu=mu, collimator=mp.Collimator(0, 0))
+    np.testing.assert_allclose(projector.mu, mu.values, atol=1e-6)
