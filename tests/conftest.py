@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from pathlib import Path
@@ -11,6 +12,7 @@ from margpl.cli import main
 QUICK_COMPILING = ["--xla_backend_optimization_level=1", "--xla_cpu_use_fusion_emitters=false"]
 os.environ.setdefault("XLA_FLAGS", " ".join(QUICK_COMPILING[: 1 + jax.__version__.startswith("0.10.")]))
 
+MEMORY_MAPS = Path("/proc/self/maps")
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
 
@@ -20,6 +22,14 @@ def compilation_cache(tmp_path_factory):
     folder = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(tmp_path_factory.mktemp("compiled")))
     jax.config.update("jax_compilation_cache_dir", folder)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def few_enough_programs():
+    """Each compiled kernel is mapped into memory, and Linux allows a process only 65,530 maps."""
+    if MEMORY_MAPS.exists() and MEMORY_MAPS.read_bytes().count(b"\n") > 25_000:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture(scope="session")

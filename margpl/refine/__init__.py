@@ -1,1 +1,1 @@
-"""The method `refined`: the emission data move each boundary within its posterior."""
+"""The method `refined`: each region's posterior, given the scan. docs/refined.md states the model."""

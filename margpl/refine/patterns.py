@@ -1,5 +1,6 @@
 """The prior of a region's profile, halo and motion: one Gaussian for each combination of their kinds."""
 
+import itertools
 from typing import Any
 
 import jax
@@ -10,8 +11,9 @@ from jaxtyping import Array, Float
 
 from margpl.numerics import matmul
 from margpl.pytrees import stacked
+from margpl.refine.linear import Linear
 from margpl.refine.mixture import Gaussian
-from margpl.refine.model import Levels, Linear
+from margpl.refine.model import Levels
 from margpl.refine.priors import DEPTHS, HALO_LENGTHS, Halo, Motion, Priors, Profile
 
 VAGUE = 5.0  # The standard deviation of a level that is all but free, over the region's activity.
@@ -47,11 +49,5 @@ def patterns(priors: Priors, linear: Linear, levels: Levels, axial: Float[Array,
         mean = (background * flat + contrast * shape).at[-len(axial) :].set(motion.variance * directions)
         return Gaussian(mean, jnp.column_stack([VAGUE * amplitude * shape, departures]))
 
-    kinds = (priors.profiles, priors.halos, priors.motions)
-    choices = np.indices([len(each) for each in kinds]).reshape(len(kinds), -1)
-    return jax.vmap(one)(
-        *(
-            jax.tree.map(lambda values, at=at: values[at], stacked(each))
-            for each, at in zip(kinds, choices, strict=True)
-        )
-    )
+    combinations = itertools.product(priors.profiles, priors.halos, priors.motions)
+    return jax.vmap(one)(*stacked(list(combinations)))

@@ -39,16 +39,14 @@ def fit_tails(
 ) -> tuple[Likelihood, TailFit]:
     """A list of events has no tails, since it leaves out the lines that had none."""
     primaries = likelihood.projector.forward(image)
-    is_tail = (primaries < TAIL_SHARE * likelihood.additive) & (
-        not getattr(likelihood.projector, "is_list_mode", False)
-    )
-    stated = jnp.sum(likelihood.additive, where=is_tail) + 1e-9 * likelihood.additive.sum()
+    is_binned = not getattr(likelihood.projector, "is_list_mode", False)
+    is_tail, whole = is_binned & (primaries < TAIL_SHARE * likelihood.additive), likelihood.additive.sum()
+    stated = jnp.sum(likelihood.additive, where=is_tail) + 1e-9 * whole
     measured = jnp.sum(likelihood.counts - primaries, where=is_tail)
+    counting = jnp.minimum((jnp.maximum(measured, stated) + 1) / stated / stated, 1e20)
     variance = (
-        jnp.minimum((jnp.maximum(measured, stated) + 1) / stated / stated, 1e20)
-        + (priors.tail_error * priors.additive_sd) ** 2
+        counting + (priors.tail_error * priors.additive_sd) ** 2 + (priors.smeared * whole / stated) ** 2
     )
-    variance += (priors.smeared * likelihood.additive.sum() / stated) ** 2
     gain = priors.additive_sd**2 / (priors.additive_sd**2 + variance)
     found = TailFit(1 + gain * (measured / stated - 1), priors.additive_sd * jnp.sqrt(1 - gain))
     return dataclasses.replace(likelihood, additive=found.factor * likelihood.additive), found
@@ -84,6 +82,5 @@ def responses(
 def _trial_counts(likelihood: Likelihood, image: Array, depths: Array, narrow: Array) -> tuple[Array, Array]:
     primaries, additive = likelihood.projector.forward(image), likelihood.additive
     error = additive + narrow * primaries * divide(additive.sum(), primaries.sum())
-    return (primaries + additive + TRIAL_ADDITIVE * error).clip(0), (
-        1 - TRIAL_MU * depths
-    ) * primaries + additive
+    with_additive = (primaries + additive + TRIAL_ADDITIVE * error).clip(0)
+    return with_additive, (1 - TRIAL_MU * depths) * primaries + additive

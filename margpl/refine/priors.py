@@ -29,7 +29,7 @@ class Texture(NamedTuple):
 
 
 class Profile(NamedTuple):
-    """The contrast at each of `DEPTHS`, up to a factor, and the σ of each step between them, over its mean."""
+    """The contrast at each of `DEPTHS`, up to a factor, and the σ of each step, over the mean contrast."""
 
     probability: float
     contrasts: tuple[float, ...]

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from margpl.boundary.level_set import Boundary
@@ -16,8 +15,8 @@ from margpl.numerics import add_up, divide, einsum, norm
 from margpl.pytrees import map_alike, stacked
 from margpl.refine import registration, rounds
 from margpl.refine.box import Frame
+from margpl.refine.budget import uncertainty_of
 from margpl.refine.missed import missed_shift
-from margpl.refine.mixture import limits
 from margpl.refine.plan import Plan
 from margpl.refine.posterior import Posterior
 from margpl.refine.shapes import posterior_boundary
@@ -66,25 +65,25 @@ def refine(
     progress: Callable[[Reconstruction], object] | None,
 ) -> Refinement:
     """The regions' posterior, and an image around them. With `choose_beta`, `beta` is only a first guess."""
-    context, state = rounds.init(likelihood, start, plan, beta, choose_beta)
-    state = rounds.settle(context, state, max_iterations, progress)
+    context, result, penalty = rounds.prepare(likelihood, start, plan, beta, choose_beta)
+    state = rounds.settle(context, rounds.init(context, result, penalty), max_iterations, progress)
     return finish(context, state)
 
 
 def finish(context: rounds.Context, state: rounds.State) -> Refinement:
     plan, start, (fits, posteriors, messages) = context.plan, context.start, state.regions
-    uncertainty = _uncertainty(posteriors, plan.ml_per_size)
+    uncertainty = uncertainty_of(posteriors, plan.ml_per_size)
     motion, spread = registration.shared(plan.motion_factors, state.misregistered, messages)
     spreads = [(fit.pose.scores, found.score_covariance) for fit, found in zip(fits, posteriors, strict=True)]
     image, smooth = _images(state.result.image, state.penalty.template, state.templates, start)
     measure = functools.partial(_measure, plan.frame, plan.motion_factors, start, image, smooth)
-    plain_means, voxels, counts, missed = _columns(map_alike(measure, state.templates, posteriors))
+    plain_means, size_in_field, counts, missed = _columns(map_alike(measure, state.templates, posteriors))
     return Refinement(
         reconstruction=state.result._replace(image=image),
         boundary=posterior_boundary(plan.outlines, spreads, motion, spread),
         uncertainty=uncertainty,
         plain_means=plain_means,
-        ml_in_field=voxels * plan.ml_per_size,
+        ml_in_field=size_in_field * plan.ml_per_size,
         counts=counts,
         beta=jnp.asarray(state.penalty.beta),
         additive_factor=context.tails.factor,
@@ -127,36 +126,4 @@ def _measure(
         jnp.sum(inside * (start.sensitivity > 0)) * frame.spacing.prod(),
         jnp.sum(inside * start.sensitivity) * jnp.maximum(total / size, background),
         missed_shift(frame, stated_sd, in_body, smooth + template.excess, inside, levels),
-    )
-
-
-@jax.jit
-def _uncertainty(posteriors: list[Posterior], ml_per_size: Float[Array, ""]) -> Uncertainty:
-    """Errors of the system model are the same for all the regions. All others are each region's own."""
-    found, regions = stacked(posteriors), len(posteriors)
-
-    def reported(quantities: Array) -> Array:
-        total, size, background = quantities
-        return jnp.stack([total / size, background, size * ml_per_size])
-
-    slopes, errors = jax.vmap(jax.jacfwd(reported))(found.mean), found.errors
-
-    def own(covariances: Array) -> Array:
-        return einsum("rai,rij,rbj,rs->arbs", slopes, covariances, slopes, np.eye(regions))
-
-    def squares(errors: Array) -> Array:
-        return einsum("rzi,rzj->rij", errors, errors)
-
-    def common(errors: Array) -> Array:
-        return einsum("rai,ri,sbj,sj->arbs", slopes, errors, slopes, errors)
-
-    physics = [errors.psf, errors.additive, errors.mu]
-    apart = [found.counting, squares(errors.boundary), squares(errors.registration)]
-    rest = found.covariance - sum(apart) - squares(jnp.stack(physics, axis=1))
-    covariances = jnp.stack([*map(own, [*apart, rest]), *map(common, physics)])
-    in_ml = jnp.array([1, ml_per_size, ml_per_size])[:, None, None]
-    return Uncertainty(
-        jax.vmap(reported, out_axes=1)(found.mean).ravel(),
-        covariances.reshape(-1, 3 * regions, 3 * regions),
-        in_ml * jax.vmap(limits, out_axes=1)(found.marginals),
     )

@@ -74,10 +74,10 @@ class State(NamedTuple):
     round: Int[Array, ""]
 
 
-def init(
+def prepare(
     likelihood: Likelihood, start: Start, plan: Plan, beta: Float[Array, ""], choose_beta: bool
-) -> tuple[Context, State]:
-    """A first image with no regions in it, the system model's errors, and each region as it was drawn."""
+) -> tuple[Context, Reconstruction, AroundTemplate]:
+    """A first image with no regions in it, its penalty, and what that shows of the system model."""
     image, regions = first_image(likelihood.projector, start), len(plan.outlines)
     likelihood, tails = fit_tails(likelihood, image, plan.priors)
     penalty = AroundTemplate(plan.uniform, jnp.zeros(start.image.shape), beta)
@@ -91,8 +91,12 @@ def init(
     result = improve(likelihood, penalty, start, result, ITERATIONS_PER_ROUND)
     changes = responses(likelihood, start, result.image, penalty, tails, plan.priors)
     context = Context(plan, start, likelihood, tails, changes, certainty, informations, choose_beta)
+    return context, result._replace(passes=result.passes + RESPONSE_PASSES), penalty
 
-    rigid = plan.motion_factors.shape[-1]
+
+def init(context: Context, result: Reconstruction, penalty: AroundTemplate) -> State:
+    """Each region as it was drawn."""
+    plan, regions, rigid = context.plan, len(context.plan.outlines), context.plan.motion_factors.shape[-1]
     poses = [Pose(jnp.zeros(MODES), jnp.zeros(rigid))] * regions
     boxes = _boxes(context, poses)
     none = [
@@ -100,14 +104,8 @@ def init(
     ]
     surfaces = _surfaces(plan, poses, boxes)
     observations = _observations(context, result.image, penalty, boxes, surfaces, none)
-    fits = map_alike(
-        functools.partial(posterior.first_fit, plan.frame, plan.priors),
-        boxes,
-        observations,
-        surfaces,
-        plan.scales,
-        poses,
-    )
+    first_fit = functools.partial(posterior.first_fit, plan.frame, plan.priors)
+    fits = map_alike(first_fit, boxes, observations, surfaces, plan.scales, poses)
     messages, yes = Message.none(regions, rigid), jnp.array(True)
     motions = registration.given_the_others(plan.motion_factors, yes, messages)
     of_first = (each[0] for each in (boxes, observations, surfaces, plan.scales, fits, motions))
@@ -116,8 +114,8 @@ def init(
     # Until they are fitted, the regions know each other by the image inside them.
     templates = [Template(each.inside, *[each.inside * result.image] * 2) for each in none]
     penalty = dataclasses.replace(penalty, template=add_up(each.as_seen for each in templates))
-    result = result._replace(passes=result.passes + RESPONSE_PASSES + 1)
-    return context, State(
+    result = result._replace(passes=result.passes + 1)
+    return State(
         result, penalty, templates, Regions(fits, found, messages), yes, result.error, jnp.array(0, int)
     )
 

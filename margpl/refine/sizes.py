@@ -14,8 +14,9 @@ from jaxtyping import Array, Bool, Float
 from margpl.numerics import matmul
 from margpl.pytrees import stacked
 from margpl.refine.fields import term_sds
+from margpl.refine.linear import linearize
 from margpl.refine.mixture import Components, components
-from margpl.refine.model import Levels, Parameters, Quantities, Region, linearize
+from margpl.refine.model import Levels, Parameters, Quantities, Region
 from margpl.refine.nuisance import Nuisance
 from margpl.refine.patterns import log_probabilities, patterns
 from margpl.refine.priors import Priors, Texture

@@ -8,8 +8,9 @@ from scipy import special, stats
 import margpl as mp
 from margpl.refine.box import CELLS, OBSERVED, PROBES, Frame
 from margpl.refine.fields import TERMS, Probes
+from margpl.refine.linear import linearize
 from margpl.refine.mixture import Gaussian, Marginals, components, limits
-from margpl.refine.model import Activity, Region, linearize, texture_terms
+from margpl.refine.model import Activity, Region, texture_terms
 from margpl.refine.observation import Observation
 from margpl.refine.shapes import MODES, Pose, box_around, outline_of, surface_in
 from margpl.refine.surroundings import Surroundings
