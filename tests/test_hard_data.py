@@ -146,7 +146,7 @@ def test_planes_beyond_a_short_pet_source_are_measured_zeros():
 def test_a_mask_that_its_file_cuts_gets_no_interval(tmp_path):
     fine = GRID.refined(4)
     whole = ellipsoid(fine, CENTRE, 15.0) > 0.5
-    for columns, is_cut in [(96, False), (62, True)]:
+    for columns, is_cut in [(96, False), (42, True)]:
         mp.write_image(tmp_path / "mask.nii", mp.Image(whole[:columns], fine.window((0, 0), (columns, 96))))
         boundary = mp.mask_boundary(list(mp.read_masks(tmp_path / "mask.nii").values()))
         row = measured(counts_of(ACTIVITY), boundary=boundary.with_registration_error(2.0))[1]

@@ -82,5 +82,5 @@ def responses(
 def _trial_counts(likelihood: Likelihood, image: Array, depths: Array, narrow: Array) -> tuple[Array, Array]:
     primaries, additive = likelihood.projector.forward(image), likelihood.additive
     error = additive + narrow * primaries * divide(additive.sum(), primaries.sum())
-    with_additive = (primaries + additive + TRIAL_ADDITIVE * error).clip(0)
+    with_additive = primaries + additive + TRIAL_ADDITIVE * error
     return with_additive, (1 - TRIAL_MU * depths) * primaries + additive

@@ -93,7 +93,7 @@ def test_becquerels_from_dicom_with_no_identifier_in_the_report(margpl, export, 
     mean, total = 2 * 40e3, 2 * 40e3 * 4 / 3 * np.pi * RADIUS**3 / 1000  # One half-life before the scan.
     assert float(row["mean"]) == pytest.approx(mean, rel=0.05)
     assert float(row["total"]) == pytest.approx(total, rel=0.05)
-    half_width = (float(row["mean_high"]) - float(row["mean"])) / float(row["mean"])
+    half_width = (float(row["mean_high"]) - float(row["mean_low"])) / 2 / float(row["mean"])
     assert half_width * np.sqrt(float(row["share_calibration"])) == pytest.approx(1.96 * 0.03, rel=1e-3)
 
     series, image = (mp.read_image(tmp_path / name) for name in ("activity-dicom", "activity.nii.gz"))

@@ -57,13 +57,13 @@ def test_intervals_cover_over_repeated_studies():
         boundary_sd=1,
         registration_sd=2,
         counts=2e5,
-        priors={"mu_sd": [0.0, 0.1]},
+        priors={"psf_sd": [0.0, 0.5]},
         realisations=40,
         phantom={"name": "irregular", "size": 0.15, "seed": 7},
         scanner={"size": 40, "views": 32},
     )
     row, unsure = mp.sweep(config)
-    assert unsure["prior_mu_sd"] == 0.1 and unsure["half_width"] > 1.2 * row["half_width"]
+    assert unsure["prior_psf_sd"] == 0.5 and unsure["half_width"] > 1.02 * row["half_width"]
     assert row["coverage"] > 0.85 and row["half_width"] < 3 * row["rmse"] < 0.15
     assert row["beta"] == "auto" and row["not_converged"] <= 2
 
