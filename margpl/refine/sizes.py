@@ -123,7 +123,11 @@ def _node(
 
     scores = region.pose.scores.at[0].add(swelling)
     offsets = jnp.concatenate([linear.offset[count:] + matmul(residual, nuisance.cross), scores])
-    # The prior is flat in the total, which the scan measures, and so tilted in the mean.
-    log_prior = -(scores[0] ** 2) / (2 * (1 - (NODE_SD * step) ** 2)) - jnp.log(linear.dilution)
-    found = found._replace(readouts=found.readouts.at[..., : len(offsets)].add(offsets))
+    found = found._replace(
+        # The prior is flat in the total, which the scan measures. This undoes the evidence's flat prior on
+        # the mean, so it must be trusted just as far.
+        log_weight=found.log_weight - jnp.log(linear.dilution),
+        readouts=found.readouts.at[..., : len(offsets)].add(offsets),
+    )
+    log_prior = -(scores[0] ** 2) / (2 * (1 - (NODE_SD * step) ** 2))
     return Node(found, log_prior, columns, residual, quantities, sds, kinds.factor)
