@@ -36,7 +36,7 @@ PARTS = {
         EVERY_STUDY, (*RIVALS, "experiments/study/corrections.py", "margpl/methods/partial_volume.py")
     ),
     "tuning": Part({DEVELOPMENT: 10}, PENALIZED),
-    "penalized": Part({POPULATION: 105}, PENALIZED),
+    "penalized": Part({POPULATION: 75}, PENALIZED),
     "refined": Part(EVERY_STUDY, (*PATIENTS, "experiments/study/refined.py", "margpl/**/*.py")),
 }
 
