@@ -11,23 +11,19 @@ import jax
 import typer
 
 from experiments.common import Run
-from margpl.io.outputs import versions, write_json
+from margpl.io.results.outputs import versions, write_json
 
 CLAIMS = ("estimators", "posterior", "plugin", "taylor", "averaged", "jensen", "components")
 SPEED = ("projector_speed", "pet_speed", "solver_speed", "command_speed", "weights_speed", "scaling")
-CHECKS = (
-    "study",
-    "patients",
-    "mistakes",
-    "transport",
-    "real_regions",
-    "harm",
-    "real_mri",
-    "registration",
-    "examples",
-    "dicom_reader",
+VALIDATION = (
+    *("study", "patients", "mistakes", "transport", "real_regions", "harm"),
+    *("real_mri", "registration", "examples", "dicom_reader"),
 )
-OTHERS = ("speed", *SPEED, "sweep_speed", "pet_clinical", *CHECKS)
+FOLDERS = {"claims": CLAIMS, "benchmarks": (*SPEED, "sweep_speed", "pet_clinical"), "validation": VALIDATION}
+MODULES = {
+    target: f"experiments.{folder}.{target}" for folder, targets in FOLDERS.items() for target in targets
+}
+OTHERS = ("speed", *(target for target in MODULES if target not in CLAIMS))
 
 
 def processor() -> str:
@@ -80,7 +76,7 @@ def main(
     hardware = {"processor": processor(), "cores": os.cpu_count(), "device": jax.devices()[0].device_kind}
     for target in [each for name in targets or CLAIMS for each in (SPEED if name == "speed" else [name])]:
         began = time.perf_counter()
-        importlib.import_module(f"experiments.{target}").main(
+        importlib.import_module(MODULES[target]).main(
             Run(out, quick, seed, peer_python, stir_python, data, part or (), cache, share, gate_python)
         )
         seconds = round(time.perf_counter() - began)

@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 import margpl as mp
-from margpl.io.outputs import write_csv
+from margpl.io.results.outputs import write_csv
 from margpl.plots.style import save_figure
 from margpl.simulation.scene import Scene
 from margpl.sweeps.runs import Runs, run_sweep

@@ -10,15 +10,15 @@ from margpl.geometry.grid import Grid
 from margpl.geometry.image import Image, resample
 from margpl.geometry.placement import transformed
 from margpl.intervals import Interval, Uncertainty
-from margpl.io.boundaries import read_boundary, write_boundary
-from margpl.io.calibration import Calibration
 from margpl.io.images import read_image, write_image
 from margpl.io.masks import read_masks
 from margpl.io.projections import read_projections, write_projections
-from margpl.io.scan import Scan
-from margpl.io.scan_model import scan_projector
+from margpl.io.results.boundaries import read_boundary, write_boundary
+from margpl.io.results.weights import write_weights
+from margpl.io.scans.calibration import Calibration
+from margpl.io.scans.model import scan_projector
+from margpl.io.scans.scan import Scan
 from margpl.io.transforms import read_transform
-from margpl.io.weights import write_weights
 from margpl.methods.problem import Estimate, Options, Problem
 from margpl.methods.registering import register_to_scan
 from margpl.methods.table import estimate

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import margpl as mp
-from experiments import study
 from experiments.common import Run
-from experiments.study import cases, refined, scores, tables, targets
+from experiments.validation import study
+from experiments.validation.study import cases, refined, scores, tables, targets
 
 GRID = mp.Grid.centred((4, 4, 4), 10.0)
 ONES = mp.Image(np.ones(GRID.shape), GRID)

@@ -61,7 +61,7 @@ def mask_boundary(masks: Image | Sequence[Image], sd: float | None = None) -> Bo
             gram = bumps[second].T @ bumps[second]
             rows[second] += np.linalg.solve(gram + 0.01 * np.diag(np.diag(gram)), bumps[second].T @ change)
     factor = np.pad(np.concatenate(rows), ((0, RIGID_PARAMETERS[images[0].grid.ndim]), (0, 0)))
-    return Boundary(tuple(shapes), jax.device_put(factor))
+    return Boundary(tuple(shapes), jax.device_put(factor), ("mask_boundary",) * len(shapes))
 
 
 def _unit_factor(bumps: Float[np.ndarray, "point knot"]) -> Float[np.ndarray, "knot knot"]:

@@ -16,7 +16,7 @@ from jaxtyping import Array, Float
 from margpl.boundary.shape import Crossing, Shape
 from margpl.geometry.grid import Grid, by_planes
 from margpl.numerics import Scalar, matmul, norm, square_root
-from margpl.pytrees import is_concrete, pytree
+from margpl.pytrees import is_concrete, pytree, static
 
 ROTATION_PER_MM = math.radians(0.5)  # A registration good to 2 mm is taken as good to 1°.
 RIGID_PARAMETERS = {2: 3, 3: 6}
@@ -55,10 +55,12 @@ class Boundary:
         shapes: The regions' mean boundaries.
         factor: Takes z to the errors: first of each shape's coefficients, then of the shift (mm) and
             the rotation (radians, about the regions' centre) that all the regions share.
+        sources: For each region, the name of the function that found it; or nothing, if that is not known.
     """
 
     shapes: tuple[Shape, ...]
     factor: Float[Array, "parameter z"]
+    sources: tuple[str, ...] = static(default=())
 
     @staticmethod
     def gaussian(shape: Shape, covariance: Float[Array, "knot knot"]) -> "Boundary":
@@ -78,7 +80,8 @@ class Boundary:
         rigid = RIGID_PARAMETERS[boundaries[0].ndim]
         shapes = block_diag(*(boundary.factor[:-rigid] for boundary in boundaries))
         motions = jnp.concatenate([boundary.factor[-rigid:] for boundary in boundaries], axis=1)
-        return Boundary(sum((b.shapes for b in boundaries), ()), jnp.concatenate([shapes, motions]))
+        sources = sum((b.sources for b in boundaries), ()) if all(b.sources for b in boundaries) else ()
+        return Boundary(sum((b.shapes for b in boundaries), ()), jnp.concatenate([shapes, motions]), sources)
 
     @property
     def ndim(self) -> int:
@@ -126,7 +129,7 @@ class Boundary:
             centre = self.pivot + matmul(rotation, shape.centre - self.pivot) + motion[: self.ndim]
             return shape.reshaped(matmul(self.shape_factor(region), z)).placed(centre, rotation)
 
-        return Boundary(tuple(move(*each) for each in enumerate(self.shapes)), self.factor)
+        return dataclasses.replace(self, shapes=tuple(move(*each) for each in enumerate(self.shapes)))
 
     def with_registration_error(self, shift_sd: Scalar, rotation_sd: Scalar | None = None) -> "Boundary":
         """Add a rigid error, with these standard deviations along (mm) and about (radians) each axis.

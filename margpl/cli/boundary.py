@@ -12,9 +12,9 @@ from margpl.cli.provenance import files_read
 from margpl.cli.regions import NONE_MARKED, Regions
 from margpl.cli.runtime import say
 from margpl.errors import InputError
-from margpl.io.boundaries import write_boundary
-from margpl.io.folders import results_folder
 from margpl.io.images import frame_of_reference, read_image, write_image
+from margpl.io.results.boundaries import write_boundary
+from margpl.io.results.folders import results_folder
 from margpl.plots.images import planes_figure, region_centres
 from margpl.plots.style import save_figure
 

@@ -7,7 +7,7 @@ from margpl.cli import options
 from margpl.cli.results import OPTIONAL_FILES, RESULT_FILES, write_results
 from margpl.cli.runtime import say, stage
 from margpl.geometry.image import Image
-from margpl.io.folders import results_folder
+from margpl.io.results.folders import results_folder
 from margpl.methods.problem import Options
 from margpl.plots.images import comparison_figure
 from margpl.reports.study import History, Study

@@ -6,7 +6,7 @@ from scipy.spatial.transform import Rotation
 
 from margpl.geometry.grid import Grid
 from margpl.geometry.image import Image
-from margpl.io.scan import Scan
+from margpl.io.scans.scan import Scan
 from margpl.methods.doubts import in_ras
 from margpl.methods.problem import Problem
 from margpl.projectors.attenuation import TISSUE_PER_CM

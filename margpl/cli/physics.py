@@ -13,9 +13,9 @@ from margpl.errors import InputError
 from margpl.geometry.image import Image
 from margpl.io.images import read_image
 from margpl.io.projections import read_alike, read_projections
-from margpl.io.scan import Scan
-from margpl.io.windows import SCATTER_METHODS
-from margpl.io.writers import WRITERS
+from margpl.io.scans.scan import Scan
+from margpl.io.scans.windows import SCATTER_METHODS
+from margpl.io.scans.writers import WRITERS
 from margpl.projectors.attenuation import attenuation_from_ct
 from margpl.projectors.collimator import Collimator
 from margpl.projectors.pet_geometry import PetGeometry

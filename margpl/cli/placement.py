@@ -19,7 +19,7 @@ from margpl.geometry.image import Image
 from margpl.io.formats import format_of
 from margpl.io.images import frame_of_reference, read_image, read_volumes
 from margpl.io.interfile.images import doubt_about_place
-from margpl.io.scan import Scan
+from margpl.io.scans.scan import Scan
 from margpl.io.transforms import DIRECTIONS, read_transform, stored_transform
 
 Direction = enum.StrEnum("Direction", {name: name for name in DIRECTIONS})  # type: ignore[misc]

@@ -15,12 +15,12 @@ from margpl.cli.provenance import files_read
 from margpl.cli.runtime import console, say, stage
 from margpl.errors import InputError
 from margpl.geometry.image import Image, resample
-from margpl.io.folders import results_folder
 from margpl.io.images import frame_of_reference, read_image
-from margpl.io.model_size import require_model_fits, require_resamplable
 from margpl.io.projections import write_projections
-from margpl.io.scan import Scan
-from margpl.io.scan_model import pet_blur
+from margpl.io.results.folders import results_folder
+from margpl.io.scans.model import pet_blur
+from margpl.io.scans.model_size import require_model_fits, require_resamplable
+from margpl.io.scans.scan import Scan
 from margpl.projectors.collimator import Collimator
 from margpl.projectors.pet import pet_projector
 from margpl.projectors.pet_geometry import PetGeometry

@@ -19,13 +19,13 @@ from margpl.errors import InputError
 from margpl.geometry.grid import Grid
 from margpl.geometry.image import Image
 from margpl.geometry.placement import transformed
-from margpl.io.calibration import Calibration
-from margpl.io.folders import results_folder
 from margpl.io.images import read_image
-from margpl.io.scan import Scan
-from margpl.io.scan_model import scan_projector
+from margpl.io.results.folders import results_folder
+from margpl.io.results.weights import write_weights
+from margpl.io.scans.calibration import Calibration
+from margpl.io.scans.model import scan_projector
+from margpl.io.scans.scan import Scan
 from margpl.io.transforms import write_transform
-from margpl.io.weights import write_weights
 from margpl.methods.problem import Estimate, Problem
 from margpl.methods.table import estimate
 from margpl.penalties.averages import average_weights

@@ -20,8 +20,8 @@ from margpl.errors import InputError, printable
 from margpl.geometry.grid import Grid
 from margpl.geometry.image import Image
 from margpl.geometry.placement import transformed
-from margpl.io.mask_values import KINDS
 from margpl.io.masks import read_masks
+from margpl.io.volumes.mask_values import KINDS
 from margpl.mri.posterior import ESTIMATORS, LARGEST_RADIUS, fit_boundary
 from margpl.mri.snapping import snap_to_edges
 

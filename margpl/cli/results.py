@@ -9,11 +9,11 @@ from matplotlib.figure import Figure
 
 from margpl.boundary.regions import region_labels
 from margpl.cli.physics import Physics
-from margpl.io.calibration import Calibration
 from margpl.io.formats import is_dicom
 from margpl.io.images import frame_of_reference, write_image
-from margpl.io.outputs import versions, write_csv, write_json
-from margpl.io.scan import Scan
+from margpl.io.results.outputs import versions, write_csv, write_json
+from margpl.io.scans.calibration import Calibration
+from margpl.io.scans.scan import Scan
 from margpl.plots.style import save_figure
 from margpl.reports.html import activity_figure, report_page
 from margpl.reports.study import Study
@@ -80,7 +80,7 @@ def write_dicom_result(
     """A series in the study and frame of the projections or, if they are not DICOM, of the CT."""
     from margpl.io.dicom.files import find_series
     from margpl.io.dicom.inherited import acquired_at
-    from margpl.io.dicom_output import write_dicom
+    from margpl.io.dicom.output import write_dicom
 
     ct, source = physics.map_file, copy.deepcopy(scan.header)
     if source is None:

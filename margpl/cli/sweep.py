@@ -11,8 +11,8 @@ import typer
 from margpl.cli import options
 from margpl.cli.runtime import say, stage
 from margpl.errors import InputError
-from margpl.io.folders import clear_leftovers, results_folder
-from margpl.io.outputs import write_csv
+from margpl.io.results.folders import clear_leftovers, results_folder
+from margpl.io.results.outputs import write_csv
 from margpl.plots.style import save_figure
 from margpl.plots.sweeps import bias_variance_figure, rmse_map_figure
 from margpl.sweeps import table

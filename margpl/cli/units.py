@@ -6,8 +6,8 @@ from typing import Annotated
 
 from margpl.cli.options import option
 from margpl.errors import InputError
-from margpl.io.calibration import Calibration
-from margpl.io.scan import Scan
+from margpl.io.scans.calibration import Calibration
+from margpl.io.scans.scan import Scan
 from margpl.projectors.pet_geometry import PetGeometry
 
 TIME_FORMATS = [f"%Y-%m-%d{between}%H:%M{seconds}" for between in "T " for seconds in ("", ":%S")]

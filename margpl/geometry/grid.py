@@ -13,8 +13,34 @@ from numpy.typing import ArrayLike
 
 from margpl.errors import InputError
 from margpl.numerics import matmul
+from margpl.pytrees import pytree, static
 
 T = TypeVar("T")
+
+
+@pytree
+class Lattice:
+    """A `Grid` whose place and voxel sizes are traced, so that only its shape is compiled in."""
+
+    origin: Float[Array | np.ndarray, " dim"]
+    steps: Float[Array | np.ndarray, "dim dim"]
+    inverse_steps: Float[Array | np.ndarray, "dim dim"]
+    voxel_size: Float[Array | np.ndarray, ""]
+    shape: tuple[int, ...] = static()
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def locate(self, points: Float[Array, "... dim"]) -> Float[Array, "... dim"]:
+        """From the world to indices."""
+        return matmul(points - self.origin, self.inverse_steps.T)
+
+    def points(self) -> Float[Array, "*grid dim"]:
+        """The centre of every voxel."""
+        indices = jnp.indices(self.shape, dtype=float, sparse=True)
+        moves = (index[..., None] * self.steps[:, axis] for axis, index in enumerate(indices))
+        return sum(moves, jnp.asarray(self.origin))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,9 +124,16 @@ class Grid:
     def to_indices(self, points: ArrayLike) -> Float[np.ndarray, "... dim"]:
         return (np.asarray(points) - self.origin) @ np.linalg.inv(self.steps).T
 
+    @property
+    def lattice(self) -> Lattice:
+        """The form in which to pass it to a jitted function."""
+        return Lattice(
+            self.origin, self.steps, np.linalg.inv(self.steps), np.array(self.voxel_size), self.shape
+        )
+
     def locate(self, points: Float[Array, "... dim"]) -> Float[Array, "... dim"]:
         """`to_indices` for points that may be traced."""
-        return matmul(points - self.origin, np.linalg.inv(self.steps).T)
+        return self.lattice.locate(points)
 
     def contains(self, point: ArrayLike) -> bool:
         indices = self.to_indices(point)
@@ -122,9 +155,7 @@ class Grid:
 
     def points(self) -> Float[Array, "*grid dim"]:
         """The centre of every voxel."""
-        indices = jnp.indices(self.shape, dtype=float, sparse=True)
-        moves = (index[..., None] * step for index, step in zip(indices, self.steps.T, strict=True))
-        return sum(moves, jnp.asarray(self.origin))
+        return self.lattice.points()
 
     def window(self, start: Sequence[int], shape: Sequence[int]) -> "Grid":
         """The part of the lattice that begins at voxel `start`. It may reach outside this grid."""
@@ -140,7 +171,7 @@ class Grid:
         return Grid.from_affine([size * factor for size in self.shape], self.affine @ split)
 
 
-def by_planes(function: Callable[[Float[Array, "*points dim"]], T], grid: Grid, axis: int = 0) -> T:
+def by_planes(function: Callable[[Float[Array, "*points dim"]], T], grid: Grid | Lattice, axis: int = 0) -> T:
     """A function of a grid's points, a plane at a time, since what it holds may dwarf its result.
 
     The result's arrays have the grid's axes from `axis` on.

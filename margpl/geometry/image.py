@@ -10,7 +10,7 @@ from jax.scipy.ndimage import map_coordinates
 from jaxtyping import Array, Bool, Float
 
 from margpl.errors import InputError
-from margpl.geometry.grid import Grid
+from margpl.geometry.grid import Grid, Lattice
 from margpl.pytrees import pytree, static
 
 
@@ -23,14 +23,13 @@ class Image:
 
 
 def interpolate(
-    image: Image, points: Float[Array, "*points dim"]
+    values: Float[Array | np.ndarray, "*grid"], lattice: Lattice, points: Float[Array, "*points dim"]
 ) -> tuple[Float[Array, "*points"], Bool[Array, "*points"]]:
     """The linear interpolant at world points, continued past the border, and which points are inside."""
-    grid = image.grid
-    indices = jnp.moveaxis(grid.locate(points), -1, 0)
-    inside = [jnp.abs(index - (n - 1) / 2) <= n / 2 for index, n in zip(indices, grid.shape, strict=True)]
-    values = map_coordinates(jnp.asarray(image.values, float), list(indices), order=1, mode="nearest")
-    return values, functools.reduce(jnp.logical_and, inside)
+    indices = jnp.moveaxis(lattice.locate(points), -1, 0)
+    inside = [jnp.abs(index - (n - 1) / 2) <= n / 2 for index, n in zip(indices, lattice.shape, strict=True)]
+    found = map_coordinates(jnp.asarray(values, float), list(indices), order=1, mode="nearest")
+    return found, functools.reduce(jnp.logical_and, inside)
 
 
 def resample(image: Image, grid: Grid) -> Float[Array, "*grid"]:
@@ -52,7 +51,7 @@ def _mean_of_samples(image: Image, grid: Grid) -> Float[Array, "*grid"]:
     offsets = np.array(list(itertools.product(*[(np.arange(n) + 0.5) / n - 0.5 for n in counts])))
 
     def add(total: Array, shift: Array) -> tuple[Array, None]:
-        values, inside = interpolate(image, grid.points() + shift)
+        values, inside = interpolate(image.values, image.grid.lattice, grid.points() + shift)
         return total + jnp.where(inside, values, 0), None
 
     return jax.lax.scan(add, jnp.zeros(grid.shape), jnp.asarray(offsets @ grid.steps.T))[0] / len(offsets)

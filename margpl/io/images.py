@@ -12,7 +12,7 @@ from margpl.geometry.grid import Grid
 from margpl.geometry.image import Image
 from margpl.io.formats import format_of
 from margpl.io.interfile.images import read_interfile_image, write_interfile_image
-from margpl.io.nifti import read_nifti, write_nifti
+from margpl.io.volumes.nifti import read_nifti, write_nifti
 
 _VOXEL_RANGE_MM = (0.01, 100.0)
 
@@ -25,11 +25,11 @@ def read_volumes(path: Path) -> tuple[Float[np.ndarray, "volume *grid"], Grid]:
         case "interfile":
             values, affine = read_interfile_image(path)
         case "nrrd":
-            from margpl.io.itk_images import read_nrrd
+            from margpl.io.volumes.itk import read_nrrd
 
             values, affine = read_nrrd(path)
         case "metaimage":
-            from margpl.io.itk_images import read_metaimage
+            from margpl.io.volumes.itk import read_metaimage
 
             values, affine = read_metaimage(path)
         case "dicom":
@@ -85,7 +85,7 @@ def write_image(path: str | Path, image: Image) -> None:
     if path.name.lower().endswith((".nii", ".nii.gz")):
         write_nifti(path, image)
     elif path.suffix == ".nrrd":
-        from margpl.io.itk_images import write_nrrd
+        from margpl.io.volumes.itk import write_nrrd
 
         write_nrrd(path, image)
     elif path.suffix.lower() == ".hv":

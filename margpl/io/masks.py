@@ -16,7 +16,7 @@ from margpl.geometry.grid import Grid
 from margpl.geometry.image import Image
 from margpl.io.formats import format_of
 from margpl.io.images import read_volumes
-from margpl.io.mask_values import KINDS, are_shares, interpret
+from margpl.io.volumes.mask_values import KINDS, are_shares, interpret
 
 MARGIN_VOXELS = 4
 
@@ -56,7 +56,7 @@ def _voxel_regions(path: Path, kind: str | None) -> list[_Region]:
     volumes, grid = read_volumes(path)
     names = {}
     if format_of(path) == "nrrd":
-        from margpl.io.itk_images import segment_names
+        from margpl.io.volumes.itk import segment_names
 
         names = segment_names(path)
 

@@ -8,15 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from margpl.errors import InputError, about
-from margpl.io import sinograms
 from margpl.io.formats import is_dicom
+from margpl.io.interfile import sinograms
 from margpl.io.interfile.header import Header, read_header
 from margpl.io.interfile.patient import position_keys
 from margpl.io.interfile.projections import read_interfile_projections, write_interfile_projections
-from margpl.io.precorrected import clip_negligible, shifted_poisson
-from margpl.io.scan import Geometry, Scan
-from margpl.io.windows import SCATTER_METHODS, Selection
-from margpl.io.writers import WRITERS, Overrides
+from margpl.io.scans.precorrected import clip_negligible, shifted_poisson
+from margpl.io.scans.scan import Geometry, Scan
+from margpl.io.scans.windows import SCATTER_METHODS, Selection
+from margpl.io.scans.writers import WRITERS, Overrides
 from margpl.projectors.pet_geometry import PetGeometry
 
 ANNIHILATION_KEV = 511.0

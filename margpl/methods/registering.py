@@ -53,4 +53,4 @@ def register_to_scan(problem: Problem, boundary: Boundary, anatomy: Image | None
 
 @jax.jit
 def _shifted(image: Image, shift: Float[Array, " dim"]) -> Image:
-    return Image(interpolate(image, image.grid.points() - shift)[0], image.grid)
+    return Image(interpolate(image.values, image.grid.lattice, image.grid.points() - shift)[0], image.grid)

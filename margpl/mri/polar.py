@@ -15,7 +15,7 @@ def polar_samples(
     radii: Float[Array, "direction sample"],
 ) -> Float[Array, "direction sample"]:
     """The image at these distances from `centre`. Rays that leave it keep the value at its border."""
-    return interpolate(image, centre + radii[..., None] * directions[:, None])[0]
+    return interpolate(image.values, image.grid.lattice, centre + radii[..., None] * directions[:, None])[0]
 
 
 def angular_smoothing(

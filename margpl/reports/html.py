@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from margpl.intervals import SOURCES
-from margpl.io.outputs import versions
+from margpl.io.results.outputs import versions
 from margpl.plots.fits import convergence_figure, projections_figure
 from margpl.plots.images import hottest_point, planes_figure, region_centres
 from margpl.reports.study import Study

@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from margpl.errors import InputError
-from margpl.io.outputs import staged, versions, write_json
+from margpl.io.results.outputs import staged, versions, write_json
 from margpl.simulation.phantoms import Phantom
 from margpl.sweeps.config import Sweep
 

@@ -4,7 +4,7 @@ import math
 
 from margpl.io.images import read_image
 from margpl.io.limits import dimensions, require_memory
-from margpl.io.model_size import model_bytes, require_resamplable
+from margpl.io.scans.model_size import model_bytes, require_resamplable
 from margpl.simulation.phantoms import Phantom
 from margpl.simulation.scene import FINENESS
 from margpl.sweeps.config import Sweep

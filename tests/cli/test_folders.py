@@ -16,7 +16,7 @@ from jax.experimental.compilation_cache import compilation_cache
 
 import margpl as mp
 from margpl.cli.compile_cache import keeping_compiled_code
-from margpl.io.folders import results_folder
+from margpl.io.results.folders import results_folder
 from tests.dicom_files import write_nm
 
 STORED = Path(__file__).parents[1] / "stored" / "0.1.0"
@@ -99,7 +99,7 @@ def test_project_replaces_only_its_own_projections(margpl):
 
 def test_one_run_holds_a_folder_and_a_killed_one_leaves_nothing_for_long(margpl):
     holder = (
-        "import pathlib, time; from margpl import cli; from margpl.io.folders import results_folder\n"
+        "import pathlib, time; from margpl import cli; from margpl.io.results.folders import results_folder\n"
         "def hold(**_):\n"
         "    with results_folder(pathlib.Path('out'), ['run.json'], False):\n"
         "        print(flush=True); time.sleep(600)\n"

@@ -5,7 +5,7 @@ import pytest
 from scipy import ndimage, special
 
 import margpl as mp
-from experiments.real_mri import contour_points
+from experiments.validation.real_mri import contour_points
 from tests.support import relative_error
 
 PSF = ("--psf", "0.0163,1.466")

@@ -12,7 +12,7 @@ import pydicom
 import pytest
 
 import margpl as mp
-from margpl.io.dicom_output import write_dicom
+from margpl.io.dicom.output import write_dicom
 from tests.cli.studies import CENTRE, LESION, PSF, RADIUS, write_study
 from tests.dicom_files import FRAME_OF_REFERENCE, write_nm
 from tests.support import ellipsoid, relative_error

@@ -6,7 +6,7 @@ import pytest
 from scipy.integrate import quad
 
 import margpl as mp
-from margpl.io.calibration import Calibration, view_factors
+from margpl.io.scans.calibration import Calibration, view_factors
 
 GEOMETRY = mp.SpectGeometry.circular(views=4, bins=4, rows=2, bin_size=5.0, radius=100.0)
 NOON = datetime(2020, 1, 2, 12)

@@ -8,7 +8,7 @@ import SimpleITK as sitk
 from scipy.spatial.transform import Rotation
 
 import margpl as mp
-from margpl.io.dicom_output import write_dicom
+from margpl.io.dicom.output import write_dicom
 from tests.io.dicom_support import FRAME, assert_valid_pet, item, save
 
 VALUES = np.random.default_rng(0).uniform(0, 3e5, (4, 5, 6))

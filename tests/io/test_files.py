@@ -6,7 +6,7 @@ import pytest
 from scipy import sparse
 
 import margpl as mp
-from margpl.io.outputs import staged, write_csv
+from margpl.io.results.outputs import staged, write_csv
 from tests.support import uncertain_blob
 
 VALUES = np.random.default_rng(0).uniform(size=(9, 10, 11)).astype("f4")

@@ -6,8 +6,8 @@ import pytest
 import margpl as mp
 from margpl.errors import InputError
 from margpl.io.interfile.header import read_header
-from margpl.io.precorrected import clip_negligible, shifted_poisson
-from margpl.io.sinograms import is_sinogram, read_sinogram, write_sinogram
+from margpl.io.interfile.sinograms import is_sinogram, read_sinogram, write_sinogram
+from margpl.io.scans.precorrected import clip_negligible, shifted_poisson
 from margpl.projectors.pet_geometry import PetGeometry
 
 HEADER = """!INTERFILE :=

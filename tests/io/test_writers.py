@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import margpl as mp
-from margpl.io.orientation import require_orientation_fits
+from margpl.io.scans.orientation import require_orientation_fits
 from tests.dicom_files import save
 from tests.point_source import PIXEL, SOURCE, VIEWS, camera_file, frames, interfile, projections, source_in
 from tests.support import ellipsoid

@@ -6,7 +6,7 @@ import pytest
 from scipy import ndimage
 
 import margpl as mp
-from experiments.real_mri import agreement, distance_and_sd
+from experiments.validation.real_mri import agreement, distance_and_sd
 from margpl.boundary.spline import even_directions
 from margpl.mri.prior import ShapePrior
 from margpl.mri.surface import Surface, log_radius_posterior, ray_directions

@@ -8,7 +8,7 @@ from scipy import ndimage
 
 import margpl as mp
 from margpl.io.interfile.header import read_header
-from margpl.io.sinograms import read_sinogram
+from margpl.io.interfile.sinograms import read_sinogram
 from margpl.projectors.pet import pet_projector
 from margpl.projectors.pet_geometry import PetGeometry
 

@@ -13,7 +13,7 @@ from margpl.errors import InputError
 from margpl.io.dicom.attributes import numbers, words
 from margpl.io.dicom.orbit import Sweep, frame_signs
 from margpl.io.limits import require_sane_size
-from margpl.io.scan import axis_centred
+from margpl.io.scans.scan import axis_centred
 
 
 def rescaled_frames(path: Path, header: Dataset) -> Float[np.ndarray, "frame row column"]:

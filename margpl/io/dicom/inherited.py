@@ -9,7 +9,7 @@ from pydicom.uid import generate_uid
 from pydicom.valuerep import STR_VR, validate_value
 
 from margpl.io.dicom.attributes import decimals, nuclide_names
-from margpl.io.nuclides import nuclides_named
+from margpl.io.scans.nuclides import nuclides_named
 
 # Taken from the source, and left empty if it lacks them: the standard wants them present.
 _ALWAYS = (

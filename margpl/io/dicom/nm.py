@@ -21,9 +21,9 @@ from margpl.io.dicom.orbit import Sweep, sweeps_of
 from margpl.io.dicom.position import centres
 from margpl.io.dicom.supported import require_supported
 from margpl.io.formats import is_dicom
-from margpl.io.scan import Scan, one_orbit
-from margpl.io.windows import Selection, Window, photopeak_scan, unless_corrected
-from margpl.io.writers import Overrides, Writer
+from margpl.io.scans.scan import Scan, one_orbit
+from margpl.io.scans.windows import Selection, Window, photopeak_scan, unless_corrected
+from margpl.io.scans.writers import Overrides, Writer
 from margpl.projectors.spect_geometry import SpectGeometry
 
 _MOST_WINDOW_FILES = 12

@@ -9,7 +9,7 @@ from pydicom import Dataset
 from margpl.io.dicom.attributes import first_given, item, numbers, words
 from margpl.io.dicom.orbit import ALIGNED, Sweep, first_sweeps, outwards_of, plane_of, rightwards_of
 from margpl.io.frames import SWAP_LPS_RAS
-from margpl.io.writers import Writer
+from margpl.io.scans.writers import Writer
 
 _SAME_PLACE_MM = 2.0
 # Which way is up, by Patient Position, or by the orientation's modifier code (PS3.16, CID 20).

@@ -11,7 +11,7 @@ from margpl.errors import InputError
 from margpl.io.dicom.attributes import words
 from margpl.io.dicom.orbit import Sweep
 from margpl.io.frames import SWAP_LPS_RAS
-from margpl.io.writers import Writer
+from margpl.io.scans.writers import Writer
 from margpl.projectors.spect_geometry import SpectGeometry
 
 _CREATORS = {"ge": "GEMS_GENIE_1", "siemens": "SIEMENS MED NM"}

@@ -11,7 +11,7 @@ from margpl.io.interfile.data import read_data, write_interfile
 from margpl.io.interfile.header import Header, read_header
 from margpl.io.interfile.origin import holds_projections, identified
 from margpl.io.interfile.patient import scanner_axes
-from margpl.io.writers import Overrides, Writer
+from margpl.io.scans.writers import Overrides, Writer
 from margpl.projectors.spect_geometry import HEAD_FIRST_SUPINE
 
 _OFFSETS = [f"first pixel offset (mm) [{axis}]" for axis in (1, 2, 3)]

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float
 
 from margpl.io.interfile.header import Header
-from margpl.io.writers import Writer
+from margpl.io.scans.writers import Writer
 
 _FIRST, _ORBIT_FILE = "first projection angle in data set", "Non-Uniform Orbit File"
 _GIVE_RADIUS = "Give it, in mm, with --radius."

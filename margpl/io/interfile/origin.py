@@ -1,7 +1,7 @@
 """Who wrote an Interfile header."""
 
 from margpl.io.interfile.header import Header
-from margpl.io.writers import WRITERS, Overrides, Writer
+from margpl.io.scans.writers import WRITERS, Overrides, Writer
 
 # The last program to touch the file comes first.
 _NAMING_KEYS = ("conversion program", "version of keys", "originating system", "data description")

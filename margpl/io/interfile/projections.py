@@ -17,9 +17,9 @@ from margpl.io.interfile.header import Header
 from margpl.io.interfile.orbit import axis_offsets, degrees_of, direction, heads_of, radii_of
 from margpl.io.interfile.origin import holds_projections, identified
 from margpl.io.interfile.patient import position_keys, scanner_axes
-from margpl.io.scan import Scan, axis_centred, one_orbit
-from margpl.io.windows import Selection, Window, photopeak_scan, unless_corrected
-from margpl.io.writers import Overrides, Writer
+from margpl.io.scans.scan import Scan, axis_centred, one_orbit
+from margpl.io.scans.windows import Selection, Window, photopeak_scan, unless_corrected
+from margpl.io.scans.writers import Overrides, Writer
 from margpl.projectors.spect_geometry import HEAD_FIRST_SUPINE, SpectGeometry
 
 _UPRIGHT = {

@@ -1,0 +1,1 @@
+"""Accuracy, on simulated patients, real files and photon transport."""

@@ -1,0 +1,1 @@
+"""margpl's own files, and the folders that hold them."""

@@ -1,0 +1,1 @@
+"""NIfTI and the formats that ITK reads, and what a volume of masks holds."""
