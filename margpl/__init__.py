@@ -15,6 +15,7 @@ from margpl.io.masks import read_masks
 from margpl.io.projections import read_projections, write_projections
 from margpl.io.results.boundaries import read_boundary, write_boundary
 from margpl.io.results.weights import write_weights
+from margpl.io.scans.body import body_grid
 from margpl.io.scans.calibration import Calibration
 from margpl.io.scans.model import scan_projector
 from margpl.io.scans.scan import Scan
@@ -84,6 +85,7 @@ __all__ = [
     "adjoint_mismatch",
     "attenuation_from_ct",
     "average_weights",
+    "body_grid",
     "draw_study",
     "estimate",
     "experiment",

@@ -1,7 +1,8 @@
 """Frozen dataclasses that pass through `jit` and `vmap`, and helpers for trees of arrays."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar, dataclass_transform
 
 import jax
@@ -37,17 +38,35 @@ def unstacked(tree: T) -> list[T]:
     return [jax.tree.unflatten(structure, each) for each in zip(*leaves, strict=True)]
 
 
+def structure_and_shapes(tree: Any) -> Hashable:
+    """Equal for trees that can be `stacked`."""
+    leaves, structure = jax.tree.flatten(tree)
+    return structure, tuple(map(jnp.shape, leaves))
+
+
 def map_alike(function: Callable[..., T], *arguments: Sequence[Any]) -> list[T]:
-    """`map` over trees of the same shapes. A jitted `function` compiles once, however many there are."""
-    if is_concrete(arguments):
-        return list(map(function, *arguments))
-    return unstacked(jax.lax.map(lambda each: function(*each), [stacked(each) for each in arguments]))
+    """`map`, for which `function` compiles once for each shape of its arguments, however many there are.
+
+    Under `jit` those of one shape are stacked. Outside, a jitted `function` serves any number of them.
+    """
+    calls = list(zip(*arguments, strict=True))
+    if is_concrete(arguments) or len(calls) == 1:
+        return [function(*call) for call in calls]
+    groups, results = defaultdict(list), dict[int, T]()
+    for index, call in enumerate(calls):
+        groups[structure_and_shapes(call)].append(index)
+    for indices in groups.values():
+        found = jax.lax.map(lambda call: function(*call), stacked([calls[index] for index in indices]))
+        results |= zip(indices, unstacked(found), strict=True)
+    return [results[index] for index in range(len(calls))]
 
 
 def repeat_while(condition: Callable[[T], Bool[Array, ""]], body: Callable[[T], T], state: T) -> T:
     """`lax.while_loop`, which outside `jit` runs in Python, so that the body's parts compile one by one."""
     while is_concrete(state):
-        if not condition(state):
+        if not is_concrete(goes_on := condition(state)):
+            break
+        if not goes_on:
             return state
         state = body(state)
     return jax.lax.while_loop(condition, body, state)

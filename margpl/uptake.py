@@ -1,6 +1,6 @@
 """A region's uptake, allowing for the voxels that it only partly fills."""
 
-import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -9,7 +9,8 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from margpl.boundary.level_set import Boundary
-from margpl.boundary.regions import fractions_and_distances, region_sizes
+from margpl.boundary.regions import fractions_and_distances, volumes_ml
+from margpl.boundary.shape import Shape
 from margpl.boundary.window import Window, outlines_and_sd, require_same_dimensions, window_around
 from margpl.errors import InputError
 from margpl.geometry.grid import Grid
@@ -18,6 +19,7 @@ from margpl.numerics import divide, einsum
 from margpl.pytrees import is_concrete
 
 SHELL_VOXELS = 3.0
+LEAST_SURFACE_IN_GRID = 0.4
 
 
 class Uptake(NamedTuple):
@@ -60,7 +62,8 @@ def regional_uptake(image: Image, boundary: Boundary) -> Uptake:
 def uptake_gauge(boundary: Boundary, grid: Grid) -> UptakeGauge:
     require_measurable(boundary, grid)
     certain = Boundary.exact(*boundary.shapes)
-    return _gauge(certain, window_around(certain, grid, SHELL_VOXELS * grid.voxel_size))
+    window = window_around(certain, grid, SHELL_VOXELS * grid.voxel_size)
+    return _gauge(boundary.shapes, window, volumes_ml(boundary, grid), grid.voxel_ml)
 
 
 def require_measurable(boundary: Boundary, grid: Grid) -> None:
@@ -69,7 +72,7 @@ def require_measurable(boundary: Boundary, grid: Grid) -> None:
     if not is_concrete(boundary):
         return
     with jax.ensure_compile_time_eval():
-        volume_ml = np.asarray(region_sizes(boundary, grid).volume_ml)
+        volume_ml = np.asarray(volumes_ml(boundary, grid))
     from_middle = grid.to_indices(outlines_and_sd(boundary)[0]) - (np.array(grid.shape) - 1) / 2
     seen = np.all(np.abs(from_middle) <= np.array(grid.shape) / 2, axis=-1).mean(axis=1)
     if volume_ml.min() < grid.voxel_ml:
@@ -77,29 +80,30 @@ def require_measurable(boundary: Boundary, grid: Grid) -> None:
             f"Region {volume_ml.argmin() + 1} holds {volume_ml.min():.2g} mL, less than a voxel of the "
             f"scan ({grid.voxel_ml:.2g} mL), so its uptake cannot be measured. Enlarge it, or leave it out."
         )
-    if seen.min() < 0.4:
+    if seen.min() < LEAST_SURFACE_IN_GRID:
         raise InputError(
             f"Only {seen.min():.0%} of region {seen.argmin() + 1}'s surface lies in the emission image: "
             "the anatomy and the scan do not overlap there. Check that they are registered."
         )
 
 
-@functools.partial(jax.jit, static_argnames="window")
-def _gauge(boundary: Boundary, window: Window) -> UptakeGauge:
-    fractions, distances = fractions_and_distances(boundary, window.grid)
+@jax.jit
+def _gauge(
+    shapes: Sequence[Shape], window: Window, volumes: Float[Array, " region"], voxel_ml: float
+) -> UptakeGauge:
+    fractions, distances = fractions_and_distances(shapes, window.lattice)
     regions = len(fractions)
     levels = jnp.concatenate([fractions, 1 - fractions.sum(axis=0, keepdims=True)])
 
-    def own_and_background(region: int) -> Array:
+    def own_and_background(region: Array) -> tuple[Array, Array]:
         # Each region has a background of its own. A neighbour that reaches into it gets a level too.
-        nearby = levels * jnp.clip(distances[region] / window.grid.voxel_size + SHELL_VOXELS + 0.5, 0, 1)
-        gram = einsum("a...,b...->ab", nearby, levels) + 1e-6 * jnp.eye(regions + 1)
-        return einsum("ka,a...->k...", jnp.linalg.inv(gram)[jnp.array([region, -1])], nearby)
+        nearby = levels * jnp.clip(distances[region] / window.lattice.voxel_size + SHELL_VOXELS + 0.5, 0, 1)
+        inverse = jnp.linalg.inv(einsum("a...,b...->ab", nearby, levels) + 1e-6 * jnp.eye(regions + 1))
+        return einsum("a,a...->...", inverse[region], nearby), einsum("a,a...->...", inverse[-1], nearby)
 
     voxels = fractions.sum(axis=range(1, fractions.ndim), keepdims=True)
-    volumes = region_sizes(boundary, window.grid).volume_ml
-    own, background = jnp.stack([own_and_background(region) for region in range(regions)], axis=1)
+    own, background = jax.lax.map(own_and_background, jnp.arange(regions))
     mean, plain_mean, contrast = (
         window.embed(f, outside=0) for f in (own, divide(fractions, voxels), own - background)
     )
-    return UptakeGauge(volumes, mean, plain_mean, contrast, voxels.ravel() * window.grid.voxel_ml / volumes)
+    return UptakeGauge(volumes, mean, plain_mean, contrast, voxels.ravel() * voxel_ml / volumes)

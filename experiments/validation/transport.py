@@ -341,9 +341,7 @@ def main(run: Run) -> None:
         problem = mp.Problem.of(acquisition.scan.counts, projector, additive)
         to_kbq_per_ml = 1 / (sensitivity * projector.grid.voxel_ml)
         for (number, boundary), method in itertools.product(enumerate(boundaries), METHODS):
-            priors = (
-                mp.Priors().for_window_scatter() if scatter == "windows" else mp.Priors()
-            )  # As the command.
+            priors = mp.Priors().for_scatter(scatter == "windows")  # As the command.
             estimate = mp.estimate(problem, boundary, method, options=mp.Options(priors=priors)).scaled(
                 to_kbq_per_ml
             )

@@ -1,9 +1,8 @@
 """The one description of an uncertain boundary: d(x) = m(x) + l(x)ᵀz with z ~ N(0, I), inside if d > 0."""
 
 import dataclasses
-import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -14,9 +13,9 @@ from jax.scipy.spatial.transform import Rotation
 from jaxtyping import Array, Float
 
 from margpl.boundary.shape import Crossing, Shape
-from margpl.geometry.grid import Grid, by_planes
+from margpl.geometry.grid import Grid, Lattice, by_planes
 from margpl.numerics import Scalar, matmul, norm, square_root
-from margpl.pytrees import is_concrete, pytree, static
+from margpl.pytrees import T, is_concrete, map_alike, pytree, stacked, static
 
 ROTATION_PER_MM = math.radians(0.5)  # A registration good to 2 mm is taken as good to 1°.
 RIGID_PARAMETERS = {2: 3, 3: 6}
@@ -45,6 +44,12 @@ def by_motion(
     else:
         by_turn = arms[..., :1] * by_shift[..., 1:] - arms[..., 1:] * by_shift[..., :1]
     return jnp.concatenate([by_shift, by_turn], axis=-1)
+
+
+def rotation_matrix(motion: Float[Array, " rigid"], ndim: int) -> Float[Array, "dim dim"]:
+    """Of a rigid motion: a shift, and then a rotation vector or, in 2D, an angle."""
+    turn = jnp.zeros(3).at[3 - len(motion) + ndim :].set(motion[ndim:])
+    return Rotation.from_rotvec(turn).as_matrix()[:ndim, :ndim]
 
 
 @pytree
@@ -99,6 +104,10 @@ class Boundary:
         first = sum(len(earlier.coefficients) for earlier in self.shapes[:region])
         return self.factor[first : first + len(self.shapes[region].coefficients)]
 
+    def map_regions(self, function: Callable[[Shape, Float[Array, "knot z"]], T]) -> list[T]:
+        """A function of each region's shape and of its rows of the factor."""
+        return map_alike(function, self.shapes, list(map(self.shape_factor, range(len(self.shapes)))))
+
     def regions(self, *indices: int) -> "Boundary":
         """Some of the regions, with the same z. Rotations are then about their own centre."""
         shapes = tuple(self.shapes[index] for index in indices)
@@ -121,16 +130,16 @@ class Boundary:
 
     def moved(self, z: Float[Array, " z"]) -> "Boundary":
         """The same uncertainty about the boundaries that `z` stands for, which are reshaped, then moved."""
-        motion = matmul(self.rigid_factor, z)
-        turn = jnp.zeros(3).at[3 - len(motion) + self.ndim :].set(motion[self.ndim :])
-        rotation = Rotation.from_rotvec(turn).as_matrix()[: self.ndim, : self.ndim]
+        motion, pivot = matmul(self.rigid_factor, z), self.pivot
+        rotation = rotation_matrix(motion, self.ndim)
 
-        def move(region: int, shape: Shape) -> Shape:
-            centre = self.pivot + matmul(rotation, shape.centre - self.pivot) + motion[: self.ndim]
-            return shape.reshaped(matmul(self.shape_factor(region), z)).placed(centre, rotation)
+        def move(shape: Shape, factor: Array) -> Shape:
+            centre = pivot + matmul(rotation, shape.centre - pivot) + motion[: self.ndim]
+            return shape.reshaped(matmul(factor, z)).placed(centre, rotation)
 
-        return dataclasses.replace(self, shapes=tuple(move(*each) for each in enumerate(self.shapes)))
+        return dataclasses.replace(self, shapes=tuple(self.map_regions(move)))
 
+    @jax.jit
     def with_registration_error(self, shift_sd: Scalar, rotation_sd: Scalar | None = None) -> "Boundary":
         """Add a rigid error, with these standard deviations along (mm) and about (radians) each axis.
 
@@ -144,25 +153,27 @@ class Boundary:
 
     def region_at(self, region: int, points: Float[Array, "*points dim"]) -> tuple[Crossing, Array]:
         """One region's m, with its normal and curvature, and its l, at world points."""
-        where, by_coefficient = self.shapes[region].near(points)
+        return self._near(self.shapes[region], self.shape_factor(region), points)
+
+    def _near(self, shape: Shape, factor: Array, points: Array) -> tuple[Crossing, Array]:
+        where, by_coefficient = shape.near(points)
         moving = matmul(by_motion(points - self.pivot, where.normal), self.rigid_factor)
-        return where, matmul(by_coefficient, self.shape_factor(region)) + moving
+        return where, matmul(by_coefficient, factor) + moving
 
     def at(self, points: Float[Array, "*points dim"]) -> LevelSet:
         """The level set at world points."""
-        crossings, loadings = zip(*(self.region_at(r, points) for r in range(len(self.shapes))), strict=True)
-        return LevelSet(jnp.stack([where.distance for where in crossings]), jnp.stack(loadings))
+        where, loadings = stacked(self.map_regions(lambda shape, factor: self._near(shape, factor, points)))
+        return LevelSet(where.distance, loadings)
 
-    @functools.partial(jax.jit, static_argnames="grid")
-    def on(self, grid: Grid) -> LevelSet:
+    def on(self, grid: Grid | Lattice) -> LevelSet:
         """The level set at a grid's voxels."""
-        return by_planes(self.at, grid, axis=1)
+        return _on(self, grid.lattice if isinstance(grid, Grid) else grid)
 
     @jax.jit
     def radial_loadings(self) -> Float[Array, "region direction z"]:
         """How each point of the outlines depends on z: along its ray for a spline, and otherwise outwards."""
-        found = (self.region_at(region, shape.outline()) for region, shape in enumerate(self.shapes))
-        return jnp.stack([loadings / where.cosine[:, None] for where, loadings in found])
+        where, loadings = stacked(self.map_regions(lambda shape, f: self._near(shape, f, shape.outline())))
+        return loadings / where.cosine[..., None]
 
     def principal_components(self, count: int | None = None) -> tuple["Boundary", Float[Array, ""]]:
         """Keep the `count` components with most radial variance, largest first. Also give their share."""
@@ -171,3 +182,8 @@ class Boundary:
         variances, axes = variances[::-1], axes[:, ::-1]
         share = jnp.where(variances.sum() > 0, variances[:count].sum() / variances.sum(), 1)
         return dataclasses.replace(self, factor=matmul(self.factor, axes[:, :count])), share
+
+
+@jax.jit
+def _on(boundary: Boundary, lattice: Lattice) -> LevelSet:
+    return by_planes(boundary.at, lattice, axis=1)

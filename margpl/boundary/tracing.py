@@ -15,7 +15,12 @@ from margpl.geometry.image import Image
 
 KNOTS = {2: 12, 3: 32}
 MOST_LATTICE_POINTS = 1_500_000
-SIZE_STEP = 32  # Few distinct sizes of lattice mean few compilations.
+# Few distinct sizes of lattice mean few compilations. Any compact region has the first.
+USUAL_SIZE, SIZE_STEP = {2: 256, 3: 64}, 32
+COARSEST_USUAL_MM, COARSEST_USUAL_SHARE = (
+    2.5,
+    1 / 8,
+)  # The spacing that it may take, and that over the thickness.
 NEGLIGIBLE_MEMBERSHIP = 0.02
 PART_VOXELS = 1.4  # The σ over which the size is kept: enough to average over the steps between voxels.
 
@@ -63,7 +68,7 @@ def traced(membership: Image) -> Mask:
 
 def _padded(distances: Float[np.ndarray, "*lattice"], spacing: float) -> Float[np.ndarray, "*padded"]:
     """To one of a few sizes, with the values that `Mask` would take beyond the lattice."""
-    sizes = -(-np.array(distances.shape) // SIZE_STEP) * SIZE_STEP
+    sizes = np.maximum(-(-np.array(distances.shape) // SIZE_STEP) * SIZE_STEP, USUAL_SIZE[distances.ndim])
     if sizes.max() ** len(sizes) <= MOST_LATTICE_POINTS:
         sizes[:] = sizes.max()
     beyond = [
@@ -93,6 +98,9 @@ def _lattice(grid: Grid, values: Float[np.ndarray, "*box"], centre: Float[np.nda
     margin = grid.spacing.max() + np.clip(thickness, 3, 10)
     low, high = offsets.min(axis=0) - margin, offsets.max(axis=0) + margin
     coarsest = (np.prod(high - low) / MOST_LATTICE_POINTS) ** (1 / grid.ndim)
+    usual = np.max(high - low) / (USUAL_SIZE[grid.ndim] - 1.01)
+    if usual <= min(COARSEST_USUAL_MM, COARSEST_USUAL_SHARE * thickness):
+        coarsest = usual
     spacing = max(min(thickness / 6, grid.voxel_size / (1.5 if grid.ndim == 3 else 3)), coarsest)
     return Grid.centred(np.ceil((high - low) / spacing) + 1, spacing, centre + (low + high) / 2)
 

@@ -15,7 +15,7 @@ from margpl.checks.patterns import Patterns, beyond_the_grid, motion, other_caus
 from margpl.checks.refit import Fit, Measurement, refit
 from margpl.checks.settings import Scanner, too_sharp
 from margpl.checks.slices import Slicing
-from margpl.projectors.projector import innermost
+from margpl.projectors.projector import innermost, is_list_mode
 
 TAINTED_SHARE = 0.1  # A bin with more of its counts from slices that lack a map is not judged.
 
@@ -45,7 +45,7 @@ def misfits(
         psf_sd, additive_sd, mu_sd: The stated relative errors of the model, which raise no alarm.
     """
     scanner, shapes = innermost(problem.projector), () if boundary is None else boundary.shapes
-    if getattr(scanner, "is_list_mode", False):  # Its bins are events, and have no residual.
+    if is_list_mode(scanner):  # Its bins are events, and have no residual.
         return Misfits([None] * len(shapes), [], {})
     fit = refit(problem)
     additive_share = float(ratio(np.mean(np.asarray(problem.additive)), fit.trues.mean()))

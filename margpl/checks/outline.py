@@ -6,9 +6,8 @@ from scipy import ndimage
 
 from margpl.checks.arrays import ratio
 from margpl.checks.slices import Mask, Slices, Volume
-from margpl.projectors.attenuation import TISSUE_PER_CM
+from margpl.projectors.attenuation import AIR_PER_CM, TISSUE_PER_CM
 
-AIR_PER_CM = 0.015  # Below any lung's.
 SOFT_TISSUE_QUANTILE = 2 / 3  # Of the tissue: above a trunk's fat, and below a head's bone.
 TOLERATED_MM = 4.0  # Breathing and registration move the skin by this much, and blur spreads it.
 LAYER_MM = 4.0  # The depth of the layers that are compared, on either side of the skin.

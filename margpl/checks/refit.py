@@ -11,11 +11,10 @@ from margpl.numerics import divide
 from margpl.projectors.projector import Projector
 from margpl.solvers.em import osem_pass
 from margpl.solvers.likelihood import Likelihood, poisson_likelihood
-from margpl.solvers.start import Start
+from margpl.solvers.start import LEAST_FACTOR, Start
 
 SUBSET_UPDATES = 40  # At least; with those of the warm start, about what clinics use for dosimetry.
 MLEM_STEPS = 2  # These remove OSEM's limit cycle, which would look like views of unequal sensitivity.
-LEAST_FACTOR = 0.3  # No subset may wipe out a voxel.
 
 
 class Measurement(Protocol):
@@ -50,8 +49,10 @@ def refit(problem: Measurement) -> Fit:
 
 @jax.jit
 def _refit(likelihood: Likelihood, start: Start) -> tuple[Float[Array, "*grid"], Float[Array, "view *bins"]]:
+    sensitivities = likelihood.subset_sensitivities()
+
     def by_subsets(_: int, image: Array) -> Array:
-        return osem_pass(likelihood, image, LEAST_FACTOR)
+        return osem_pass(likelihood, sensitivities, image, LEAST_FACTOR)
 
     def by_all_views(_: int, image: Array) -> Array:
         ratios = likelihood.projector.adjoint(likelihood.counts / likelihood.expected(image))

@@ -77,7 +77,6 @@ class Solving:
     def options(self, progress: Callable[[Reconstruction], object], has_window_scatter: bool) -> Options:
         scheme = None if self.weights is None else SCHEMES[self.weights]
         priors = Priors(**self._stated_errors).checked()
-        priors = priors.for_window_scatter() if has_window_scatter else priors
         return Options(
             scheme, self.diagonals, self.iterations, self.subsets, self.resolution, progress, priors
         )

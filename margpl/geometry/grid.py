@@ -115,6 +115,11 @@ class Grid:
         return float(abs(np.linalg.det(self.affine))) / 1000
 
     @property
+    def ml_per_size(self) -> float:
+        """The volume of 1 mm³ or, in a slice, of 1 mm²."""
+        return self.voxel_ml / self.voxel_size**self.ndim
+
+    @property
     def centre(self) -> Float[np.ndarray, "3"]:
         return self.affine[:3, : self.ndim] @ (np.array(self.shape) - 1) / 2 + self.affine[:3, 3]
 
@@ -171,7 +176,7 @@ class Grid:
         return Grid.from_affine([size * factor for size in self.shape], self.affine @ split)
 
 
-def by_planes(function: Callable[[Float[Array, "*points dim"]], T], grid: Grid | Lattice, axis: int = 0) -> T:
+def by_planes(function: Callable[[Float[Array, "*points dim"]], T], grid: Lattice, axis: int = 0) -> T:
     """A function of a grid's points, a plane at a time, since what it holds may dwarf its result.
 
     The result's arrays have the grid's axes from `axis` on.

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.ndimage import map_coordinates
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from margpl.errors import InputError
 from margpl.geometry.grid import Grid, Lattice
@@ -37,24 +37,35 @@ def resample(image: Image, grid: Grid) -> Float[Array, "*grid"]:
     if image.grid.ndim != grid.ndim:
         raise InputError(f"A {image.grid.ndim}D image cannot be placed on a {grid.ndim}D grid.")
     # Files round their positions, and a thousandth of a voxel is no reason to interpolate.
-    same_place = np.allclose(image.grid.affine, grid.affine, rtol=0, atol=1e-3 * grid.spacing.min())
-    if image.grid.shape == grid.shape and same_place:
-        return jnp.asarray(image.values, float)
-    return _mean_of_samples(image, grid)
-
-
-@functools.partial(jax.jit, static_argnames="grid")
-def _mean_of_samples(image: Image, grid: Grid) -> Float[Array, "*grid"]:
+    first = np.round(image.grid.to_indices(grid.origin)).astype(int)
+    aligned = image.grid.window(first.tolist(), grid.shape).affine
+    if np.allclose(aligned, grid.affine, rtol=0, atol=1e-3 * grid.spacing.min()):
+        values, is_same = jnp.asarray(image.values, float), image.grid.shape == grid.shape and not first.any()
+        return values if is_same else _cropped_or_padded(values, first, grid.shape)
     # One sample for each source voxel that a target voxel spans, so that fine detail is not aliased.
     spanned = np.abs(np.linalg.solve(image.grid.steps, grid.steps)).max(axis=0)
     counts = np.ceil(spanned - 1e-3).clip(1).astype(int)
     offsets = np.array(list(itertools.product(*[(np.arange(n) + 0.5) / n - 0.5 for n in counts])))
+    return _mean_of_samples(image.values, image.grid.lattice, grid.lattice, offsets @ grid.steps.T)
 
+
+@functools.partial(jax.jit, static_argnames="shape")
+def _cropped_or_padded(values: Array, first: Int[np.ndarray, " dim"], shape: tuple[int, ...]) -> Array:
+    for axis, size in enumerate(shape):
+        indices = first[axis] + jnp.arange(size)
+        values = jnp.take(values, jnp.where(indices < 0, values.shape[axis], indices), axis, fill_value=0)
+    return values
+
+
+@jax.jit
+def _mean_of_samples(
+    values: Float[Array, "*source"], source: Lattice, target: Lattice, shifts: Float[np.ndarray, "sample dim"]
+) -> Float[Array, "*target"]:
     def add(total: Array, shift: Array) -> tuple[Array, None]:
-        values, inside = interpolate(image.values, image.grid.lattice, grid.points() + shift)
-        return total + jnp.where(inside, values, 0), None
+        found, inside = interpolate(values, source, target.points() + shift)
+        return total + jnp.where(inside, found, 0), None
 
-    return jax.lax.scan(add, jnp.zeros(grid.shape), jnp.asarray(offsets @ grid.steps.T))[0] / len(offsets)
+    return jax.lax.scan(add, jnp.zeros(target.shape), shifts)[0] / len(shifts)
 
 
 def coarsen(values: Float[np.ndarray, "..."], factor: int, ndim: int) -> Float[np.ndarray, "..."]:

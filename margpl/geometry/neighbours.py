@@ -1,5 +1,6 @@
 """Pairs of neighbouring voxels. A pair is stored at its first voxel, under the offset to its second."""
 
+import functools
 import itertools
 import math
 
@@ -33,6 +34,7 @@ def opposite(offset: Offset) -> Offset:
     return tuple(-step for step in offset)
 
 
+@functools.partial(jax.jit, static_argnames=("shape", "offsets"))
 def closeness(shape: tuple[int, ...], offsets: tuple[Offset, ...]) -> Float[Array, "offset *grid"]:
     """One over each pair's distance in voxels, and zero for pairs that leave the grid."""
     return jnp.stack([at_offset(jnp.ones(shape), offset) / math.hypot(*offset) for offset in offsets])

@@ -15,6 +15,7 @@ from margpl.penalties.matched import matched_penalty
 from margpl.penalties.quadratic import Quadratic, Weights, uniform_weights
 from margpl.penalties.schemes import BINARY, SMOOTH
 from margpl.penalties.taylor import taylor_weights
+from margpl.projectors.projector import Projector, own_scatter
 from margpl.refine.plan import Plan
 from margpl.rivals.blurred import blurred_label_weights
 from margpl.rivals.bowsher import bowsher_penalty
@@ -28,12 +29,15 @@ Model = tuple[Any, Diagnostics]
 
 
 class Scale(NamedTuple):
-    """The scan's grid, mean activity and projector's excess blur, and the gauge of the regions' uptake."""
+    """The scan's system model and mean activity, and the gauge of the regions' uptake."""
 
-    grid: Grid
+    projector: Projector
     level: Array
     gauge: UptakeGauge | None
-    excess_blur: tuple[float, ...]
+
+    @property
+    def grid(self) -> Grid:
+        return self.projector.grid
 
 
 def _quadratic(weights: Weights, **diagnostics: Array) -> Model:
@@ -79,7 +83,9 @@ def matched(boundary: Boundary, scale: Scale, options: Options) -> Model:
 
 
 def refined(boundary: Boundary, scale: Scale, options: Options) -> Model:
-    return Plan.of(boundary, scale.grid, scale.excess_blur, options.priors, options.diagonals), {}
+    scatter = own_scatter(scale.projector)
+    priors = options.priors.for_scatter(scatter is not None and scatter.is_from_windows)
+    return Plan.of(boundary, scale.grid, scale.projector.excess_blur, priors, options.diagonals), {}
 
 
 def blurred(boundary: Boundary, scale: Scale, options: Options) -> Model:

@@ -8,11 +8,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from margpl.boundary.level_set import Boundary
-from margpl.boundary.regions import region_sizes
+from margpl.boundary.regions import volumes_ml
 from margpl.methods.models import Model, Scale
 from margpl.methods.problem import Estimate, Options, Problem
 from margpl.methods.registering import SUBSETS, body_share, slid_onto_scan
 from margpl.methods.solving import Beta
+from margpl.projectors.projector import anywhere
 from margpl.rivals.compartments import Compartments, normalized, sums
 from margpl.rivals.transfer_matrix import Levels, transfer_matrix_levels, voxelwise_correction
 from margpl.rivals.wide_volume import wide_volume_means
@@ -45,7 +46,7 @@ class Placed(NamedTuple):
     def of(problem: Problem, boundary: Boundary) -> "Placed":
         (boundary, shift), grid = slid_onto_scan(problem, boundary), problem.projector.grid
         regions = Compartments.of(boundary, grid, body_share(problem))
-        volumes = region_sizes(boundary, grid).volume_ml
+        volumes = volumes_ml(boundary, grid)
         return Placed(boundary, shift, regions, volumes, regions.voxels * grid.voxel_ml / volumes)
 
     def estimate(self, result: Reconstruction, means: Float[Array, " region"]) -> Estimate:
@@ -90,7 +91,12 @@ def unmixed(
 ) -> tuple[Placed, Reconstruction, Float[Array, "region *grid"], Levels]:
     """The regions, OSEM's image, their spread functions in it, and the transfer matrix's levels."""
     placed, subsets = Placed.of(problem, model.boundary), _subsets(problem, options)
-    result, spreads = osem_with_spreads(problem, placed.regions.fractions, model.iterations, subsets)
+    result, spreads = osem_with_spreads(
+        problem._replace(projector=anywhere(problem.projector)),
+        placed.regions.fractions,
+        model.iterations,
+        subsets,
+    )
     return placed, result, spreads, transfer_matrix_levels(result.image, placed.regions, spreads)
 
 

@@ -16,10 +16,11 @@ from margpl.errors import InputError
 from margpl.intervals import Uncertainty
 from margpl.numerics import Scalar
 from margpl.penalties.schemes import Scheme
-from margpl.projectors.projector import Projector
+from margpl.projectors.projector import Projector, is_list_mode
 from margpl.projectors.scaled import ScaledProjector
 from margpl.pytrees import is_concrete
 from margpl.refine.priors import Priors
+from margpl.solvers.likelihood import additive_or_own
 from margpl.solvers.result import Reconstruction
 from margpl.solvers.start import Start, warm_start
 from margpl.uptake import Uptake
@@ -46,18 +47,22 @@ class Problem(NamedTuple):
     left_out: Sentences = Sentences()
 
     @staticmethod
-    def of(counts: ArrayLike, projector: Projector, additive: ArrayLike = 0.0) -> "Problem":
-        """Dead and hot detector elements are left out of the model, except under `jit`."""
-        left_out = Sentences()
+    def of(counts: ArrayLike, projector: Projector, additive: ArrayLike | None = None) -> "Problem":
+        """By default `additive` is the scan's own scatter, if the projector is from `scan_projector`.
+
+        Dead and hot detector elements are left out. That takes the counts' values, so for measured ones,
+        build the problem outside `jit` and pass it in.
+        """
+        additive, left_out = additive_or_own(additive, projector), Sentences()
         if is_concrete(counts, projector, additive):
             live, notes = faulty_elements(counts, projector, additive)
             if notes:
                 projector, left_out = ScaledProjector(projector, jnp.asarray(live, float)), Sentences(notes)
                 counts, additive = live * np.asarray(counts), live * np.asarray(additive)
         start = warm_start(counts, projector, additive=additive)
-        if is_concrete(start) and not start.mean_activity > 0:
+        if is_concrete(start) and not float(start.mean_activity) > 0:
             raise InputError("The projections hold no counts from the field of view.")
-        if is_concrete(counts, additive) and not getattr(projector, "is_list_mode", False):
+        if is_concrete(counts, additive) and not is_list_mode(projector):
             total, extra = (
                 np.asarray(counts, float).sum(),
                 np.asarray(additive, float).mean() * np.size(counts),
@@ -70,12 +75,16 @@ class Problem(NamedTuple):
 
     def scaled(self, factor: Scalar) -> "Problem":
         """As if the counts were in other units."""
-        levels = {
-            name: factor * getattr(self.start, name) for name in ("image", "mean_activity", "background")
-        }
-        return self._replace(
-            counts=factor * self.counts, additive=factor * self.additive, start=self.start._replace(**levels)
-        )
+        counts, additive, start = _in_other_units(self.counts, self.additive, self.start, factor)
+        return self._replace(counts=counts, additive=additive, start=start)
+
+
+@jax.jit
+def _in_other_units(
+    counts: Array, additive: Array, start: Start, factor: Scalar
+) -> tuple[Array, Array, Start]:
+    levels = {name: factor * getattr(start, name) for name in ("image", "mean_activity", "background")}
+    return factor * counts, factor * additive, start._replace(**levels)
 
 
 @dataclasses.dataclass(frozen=True)

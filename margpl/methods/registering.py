@@ -7,10 +7,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from margpl.boundary.level_set import Boundary
+from margpl.geometry.grid import Lattice
 from margpl.geometry.image import Image, interpolate
 from margpl.methods.problem import Problem
 from margpl.projectors.attenuation import TISSUE_PER_CM
-from margpl.projectors.projector import innermost
+from margpl.projectors.projector import attenuation_map
 from margpl.rivals.sliding import slide
 from margpl.solvers.em import osem
 from margpl.uptake import require_measurable
@@ -24,10 +25,9 @@ class Registered(NamedTuple):
     shift_mm: Float[Array, " dim"]
 
 
-@jax.jit
 def body_share(problem: Problem) -> Float[Array, "*grid"]:
     """Each voxel's share of soft tissue or bone: by the attenuation map or, failing that, by the scan."""
-    mu, in_object = getattr(innermost(problem.projector), "mu", None), 1.0 * problem.start.in_object
+    mu, in_object = attenuation_map(problem.projector), 1.0 * problem.start.in_object
     if mu is None:
         return in_object
     tissue = jnp.nanmedian(jnp.where(mu > TISSUE_PER_CM, mu, jnp.nan))
@@ -51,6 +51,10 @@ def register_to_scan(problem: Problem, boundary: Boundary, anatomy: Image | None
     return Registered(moved, None if anatomy is None else _shifted(anatomy, shift), shift)
 
 
-@jax.jit
 def _shifted(image: Image, shift: Float[Array, " dim"]) -> Image:
-    return Image(interpolate(image.values, image.grid.lattice, image.grid.points() - shift)[0], image.grid)
+    return Image(_sampled(image.values, image.grid.lattice, shift), image.grid)
+
+
+@jax.jit
+def _sampled(values: Float[Array, "*grid"], lattice: Lattice, shift: Float[Array, " dim"]) -> Array:
+    return interpolate(values, lattice, lattice.points() - shift)[0]

@@ -92,7 +92,7 @@ def solve_refined(problem: Problem, plan: Plan, beta: Beta, options: Options) ->
         require_refinable(float(beta))
     # Beyond this many counts, the model's own error outweighs the noise, and must not be chased.
     share = jnp.minimum(MOST_COUNTS_PER_BIN / problem.counts.mean(), 1)
-    problem = problem if is_concrete(share) and share == 1 else problem.scaled(share)
+    problem = problem.scaled(share)
     from_data = beta is None and options.resolution_mm is None
     first = _choice(
         problem, Quadratic(plan.uniform, 1.0), jnp.array(FIRST_BETA) if from_data else beta, options

@@ -1,10 +1,12 @@
 """The methods by name. Each has two steps: what it makes of the side information, and how it solves."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 
 from margpl.boundary.level_set import Boundary
 from margpl.errors import InputError
@@ -18,11 +20,6 @@ from margpl.pytrees import is_concrete
 from margpl.uptake import UptakeGauge, require_measurable, uptake_gauge
 
 DEFAULT_OPTIONS = Options()
-CORRECTIONS: dict[str, Callable[[Problem, Any, Beta, Options], Estimate]] = {
-    "physicist": partial_volume.solve_wide_volume,
-    "gtm": partial_volume.solve_transfer_matrix,
-    "rbv": partial_volume.solve_voxelwise,
-}
 
 
 class Prepared(NamedTuple):
@@ -34,25 +31,24 @@ class Prepared(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Method:
+    """One that `measures_itself` also places the regions on the scan. Others' images are read by a gauge."""
+
     model: Callable[[Any, models.Scale, Options], models.Model]
     solver: Callable[[Problem, Any, Beta, Options], Estimate] = solve_penalized
     needs: Literal["boundary", "anatomy"] | None = None
     has_scheme: bool = False
-
-    @property
-    def has_beta(self) -> bool:
-        return self.solver not in (solve_by_em, *CORRECTIONS.values())
+    has_beta: bool = True
+    measures_itself: bool = False
 
     def prepare(
         self, problem: Problem, side: SideInformation, options: Options
     ) -> tuple[Prepared, Diagnostics]:
         grid, gauge = problem.projector.grid, None
-        measures_itself = self.solver in (solve_refined, *CORRECTIONS.values())
-        if side.boundary is not None and measures_itself:
+        if side.boundary is not None and self.measures_itself:
             require_measurable(side.boundary, grid)
         elif side.boundary is not None:
             gauge = uptake_gauge(side.boundary, grid)
-        scale = models.Scale(grid, problem.start.mean_activity, gauge, problem.projector.excess_blur)
+        scale = models.Scale(problem.projector, problem.start.mean_activity, gauge)
         model, diagnostics = self.model(self.needs and getattr(side, self.needs), scale, options)
         return Prepared(model, gauge), diagnostics
 
@@ -63,22 +59,27 @@ class Method:
         return found
 
 
+_correction = functools.partial(
+    Method, partial_volume.drawn, needs="boundary", has_beta=False, measures_itself=True
+)
 METHODS = {
-    "osem": Method(models.osem, solve_by_em),
+    "osem": Method(models.osem, solve_by_em, has_beta=False),
     "uniform": Method(models.uniform),
     "plugin": Method(models.plugin, needs="boundary", has_scheme=True),
     "taylor": Method(models.taylor, needs="boundary", has_scheme=True),
     "averaged": Method(models.averaged, needs="boundary", has_scheme=True),
     "marginal": Method(models.marginal, needs="boundary", has_scheme=True),
     "matched": Method(models.matched, needs="boundary"),
-    "refined": Method(models.refined, solve_refined, needs="boundary"),
+    "refined": Method(models.refined, solve_refined, needs="boundary", measures_itself=True),
     "blurred": Method(models.blurred, needs="boundary"),
     "bowsher": Method(models.bowsher, needs="anatomy"),
     "bowsher-asymmetric": Method(models.asymmetric_bowsher, needs="anatomy"),
     "rdp": Method(models.rdp),
     "pls": Method(models.pls, needs="anatomy"),
-    "kernel": Method(models.kernel, solve_by_em, needs="anatomy"),
-    **{name: Method(partial_volume.drawn, solver, needs="boundary") for name, solver in CORRECTIONS.items()},
+    "kernel": Method(models.kernel, solve_by_em, needs="anatomy", has_beta=False),
+    "physicist": _correction(partial_volume.solve_wide_volume),
+    "gtm": _correction(partial_volume.solve_transfer_matrix),
+    "rbv": _correction(partial_volume.solve_voxelwise),
 }
 
 
@@ -121,11 +122,11 @@ def estimate(
         raise InputError(f"The method '{name}' has no weight scheme to choose.")
     if beta is not None and options.resolution_mm is not None:
         raise InputError("Give β or a resolution, but not both.")
-    if beta is not None and is_concrete(beta) and not 0 <= beta < jnp.inf:
+    if beta is not None and is_concrete(beta) and not 0 <= float(beta) < np.inf:
         raise InputError(f"β must be finite and not negative, not {beta:g}.")
     prepared, diagnostics = chosen.prepare(problem, side, options)
     result = chosen.solve(problem, prepared, None if beta is None else jnp.asarray(beta, float), options)
-    if is_concrete(result) and not jnp.isfinite(result.reconstruction.image).all():
+    if is_concrete(result) and not np.isfinite(result.reconstruction.image).all():
         raise InputError(f"The method '{name}' found no finite image. Check that the scan sees the regions.")
     result = result._replace(diagnostics=result.diagnostics | diagnostics)
     if boundary is None or not is_concrete(result):

@@ -27,6 +27,11 @@ def plugin_weights(
 ) -> Weights:
     """w(θ̂), which takes the estimated boundary for the truth (eq. 1)."""
     pairs = Pairs.near(Boundary.exact(*boundary.shapes), grid, scheme, diagonals)
+    return _at_mean(pairs)
+
+
+@jax.jit
+def _at_mean(pairs: Pairs) -> Weights:
     return pairs.on_whole_grid(pairs.gibbs(jnp.zeros(1)))
 
 

@@ -45,7 +45,7 @@ class Marginal:
         """What each boundary takes off the uniform penalty. Unlike βR itself, this is small and precise."""
         window, offsets = self.pairs.window, self.pairs.offsets
         costs = window.cut(uniform.values * squared_differences(image, offsets))
-        costs *= closeness(window.grid.shape, offsets) > 0
+        costs *= closeness(window.shape, offsets) > 0
 
         def saving(node: Array) -> Array:
             return jnp.sum((1 - self.pairs.gibbs(node)) * costs)

@@ -25,25 +25,25 @@ class Pairs:
     """The pairs of neighbours in a window, and the level set there in units of voxels."""
 
     level_set: LevelSet
+    window: Window
     scheme: Scheme = static()
     offsets: tuple[Offset, ...] = static()
-    window: Window = static()
 
     @staticmethod
     def near(boundary: Boundary, grid: Grid, scheme: Scheme, diagonals: bool) -> "Pairs":
         window = window_around(boundary, grid, getattr(scheme, "reach", math.inf) * grid.spacing.max())
         if (
-            size := len(boundary.shapes) * math.prod(window.grid.shape) * boundary.factor.shape[1]
+            size := len(boundary.shapes) * math.prod(window.shape) * boundary.factor.shape[1]
         ) > MOST_LOADINGS:
             raise InputError(
                 f"This method would need {4 * size / 1e9:.0f} GB for these regions. Use fewer, or 'refined'."
             )
-        return Pairs.of(boundary.on(window.grid), window, scheme, diagonals)
+        return Pairs.of(boundary.on(window.lattice), window, scheme, diagonals)
 
     @staticmethod
     def of(level_set: LevelSet, window: Window, scheme: Scheme, diagonals: bool) -> "Pairs":
-        in_voxels = jax.tree.map(lambda mm: mm / window.grid.voxel_size, level_set)
-        return Pairs(in_voxels, scheme, neighbour_offsets(window.grid.ndim, diagonals), window)
+        in_voxels = jax.tree.map(lambda mm: mm / window.lattice.voxel_size, level_set)
+        return Pairs(in_voxels, window, scheme, neighbour_offsets(len(window.shape), diagonals))
 
     def gibbs(self, z: Float[Array, " z"]) -> Float[Array, "offset *window"]:
         """w(θ) for one boundary. With several regions, a pair's weight is the product of theirs."""
@@ -62,11 +62,11 @@ class Pairs:
             return cut + einsum("n,n...->...", batch[1], 1 - jax.vmap(self.gibbs)(batch[0])), None
 
         # Summing 1 − w leaves the weights far from the boundary at exactly 1.
-        nothing = jnp.zeros((len(self.offsets), *self.window.grid.shape))
+        nothing = jnp.zeros((len(self.offsets), *self.window.shape))
         return self.on_whole_grid(1 - jax.lax.scan(add, nothing, (node_batches, mass_batches))[0])
 
     @jax.jit
     def on_whole_grid(self, values: Float[Array, "offset *window"]) -> Weights:
-        values = jnp.where(closeness(self.window.grid.shape, self.offsets) > 0, jnp.clip(values, 0, 1), 1)
+        values = jnp.where(closeness(self.window.shape, self.offsets) > 0, jnp.clip(values, 0, 1), 1)
         whole = self.window.embed(values, outside=1)
-        return Weights(whole * closeness(self.window.whole.shape, self.offsets), self.offsets)
+        return Weights(whole * closeness(self.window.whole, self.offsets), self.offsets)

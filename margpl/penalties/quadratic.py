@@ -1,7 +1,7 @@
 """The quadratic Gibbs penalty."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 import jax.numpy as jnp
@@ -62,16 +62,33 @@ class Quadratic:
         return self.beta * jnp.sum(self.weights.values * squared_differences(image, self.weights.offsets))
 
     def gradient(self, image: Float[Array, "*grid"]) -> Float[Array, "*grid"]:
-        # Shifts of the flattened image are cheaper. The pairs that then wrap around have no weight.
-        flat, strides = image.ravel(), np.cumprod((1, *image.shape[:0:-1]))[::-1]
+        return self.hessian()(image)
 
-        def pull(offset: Offset, weight: Array) -> Array:
-            ahead, back = (int(strides @ offset),), (-int(strides @ offset),)
-            return weight * (flat - at_offset(flat, ahead)) + at_offset(weight, back) * (
-                flat - at_offset(flat, back)
-            )
+    def hessian(self) -> Callable[[Float[Array, "*grid"]], Float[Array, "*grid"]]:
+        """The product with the Hessian, set up once for use in a loop."""
+        shape, size = self.weights.values.shape[1:], self.weights.values[0].size
+        # Neighbours are slices of the flattened image. The pairs that then wrap around have no weight.
+        strides = np.dot(self.weights.offsets, np.cumprod((1, *shape[:0:-1]))[::-1]).tolist()
+        margin = max(map(abs, strides))
 
-        return 2 * self.beta * add_up(pull(o, w.ravel()) for o, w in self.weights).reshape(image.shape)
+        def padded(values: Array) -> Array:
+            # XLA would fuse `jnp.pad` into the sum, and test the bounds of every term: four times as slow.
+            edge = jnp.zeros((*values.shape[:-1], margin))
+            return jnp.concatenate([edge, values, edge], axis=-1)
+
+        def at(values: Array, stride: int) -> Array:
+            return values[margin + stride : margin + stride + size]
+
+        weights = padded(2 * self.beta * self.weights.values.reshape(-1, size))
+
+        def product(image: Array) -> Array:
+            own, around = image.ravel(), padded(image.ravel())
+            return add_up(
+                at(weight, 0) * (own - at(around, stride)) + at(weight, -stride) * (own - at(around, -stride))
+                for weight, stride in zip(weights, strides, strict=True)
+            ).reshape(shape)
+
+        return product
 
     def diagonal(self) -> Float[Array, "*grid"]:
         """The diagonal of the Hessian."""

@@ -75,5 +75,5 @@ def pixel_domain_weights(
     )
     ticks = truncation * ((2 * np.arange(steps) + 1) / steps - 1)
     nodes = jnp.asarray(ticks[np.indices([steps] * components).reshape(components, -1).T])
-    pairs = Pairs.of(level_set, Window(grid, (0,) * grid.ndim, grid), scheme, diagonals=False)
+    pairs = Pairs.of(level_set, Window.of(grid), scheme, diagonals=False)
     return pairs.average(nodes, jnp.exp(-0.5 * jnp.sum(nodes**2, axis=1)))

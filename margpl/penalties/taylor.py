@@ -40,6 +40,6 @@ def _corrected(pairs: Pairs) -> tuple[Weights, Float[Array, ""]]:
     plugin = pairs.gibbs(origin)
     corrected = plugin + laplacian / 2
     near = (plugin < 1 - NOTICEABLE) | (jnp.abs(corrected - 1) > NOTICEABLE)
-    near &= closeness(pairs.window.grid.shape, pairs.offsets) > 0
+    near &= closeness(pairs.window.shape, pairs.offsets) > 0
     clipped = near & ((corrected < 0) | (corrected > 1))
     return pairs.on_whole_grid(corrected), divide(clipped.sum(), near.sum())

@@ -1,6 +1,5 @@
 """Attenuation maps: per cm where users hold them, per mm inside projectors."""
 
-import jax.numpy as jnp
 import numpy as np
 
 from margpl.errors import InputError
@@ -11,6 +10,7 @@ from margpl.pytrees import is_concrete
 # Soft tissue is between 0.09 and 0.4 per cm at the energies in use, so other units fall outside.
 _LEAST, _MOST = 0.04, 1.0
 TISSUE_PER_CM = 0.05  # Anything above this is taken for the body.
+AIR_PER_CM = 0.015  # Below any lung's.
 _CT_KEV = 70.0  # The effective energy of a CT's beam at 120 kV.
 _FAT_HU = -50.0
 
@@ -27,14 +27,14 @@ def attenuation_from_ct(ct: Image, energy_kev: float) -> Image:
     bone_hu = 1000 * (attenuation_of("bone", _CT_KEV) / attenuation_of("water", _CT_KEV) - 1)
     # Scanners pad the corners with values below air's.
     mu = water * (1 + hounsfield.clip(-1000, 0) / 1000) + (bone - water) * hounsfield.clip(0) / bone_hu
-    return Image(jnp.asarray(mu, float), ct.grid)
+    return Image(mu, ct.grid)
 
 
 def attenuation_per_mm(mu: Image) -> Image:
     """Convert a map from per cm, and refuse one that is plainly in other units."""
     if is_concrete(mu):
         _check_units(np.asarray(mu.values))
-    return Image(jnp.maximum(mu.values, 0) / 10, mu.grid)
+    return Image(mu.values.clip(0) / 10, mu.grid)
 
 
 def _check_units(values: np.ndarray) -> None:

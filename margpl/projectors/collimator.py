@@ -53,16 +53,22 @@ class Collimator:
 
 
 def gaussian_mixture(
-    sigmas: Float[np.ndarray, "view depth"], pixel: float, tolerance: float
+    collimator: Collimator, distances: Float[np.ndarray, "view depth"], pixel: float, tolerance: float
 ) -> tuple[Float[np.ndarray, " plane"], Float[np.ndarray, "view plane depth"]]:
     """Fixed widths, and the share of each in every depth's kernel, to an L1 error of `tolerance`.
 
     Each kernel is a blend of the two fixed Gaussians around it that keeps its variance. A least-squares
     fit would need fewer Gaussians, but its negative shares would give negative counts.
     """
-    sigmas = np.maximum(sigmas, 0.25 * pixel)  # A narrower kernel stays within one pixel.
+
+    def sigmas_at(distances: np.ndarray) -> np.ndarray:
+        return np.maximum(collimator.sigma(distances), 0.25 * pixel)  # A narrower one stays within a pixel.
+
+    # An orbit that hugs the body needs most widths. Any other gets as many, and so compiles nothing more.
+    sigmas, hugging = sigmas_at(distances), sigmas_at(np.array([0, np.ptp(distances[0])]))
+    span = max(np.ptp(np.log(sigmas)), np.ptp(np.log(hugging)))
     # Blending widths a factor e^ε apart errs by at most 0.35 ε².
-    count = 1 + math.ceil(math.log(sigmas.max() / sigmas.min()) / math.sqrt(tolerance / 0.35))
+    count = 1 + math.ceil(span / math.sqrt(tolerance / 0.35))
     widths = np.geomspace(sigmas.min(), sigmas.max(), count)
     return widths, np.stack([np.interp(sigmas**2, widths**2, hat) for hat in np.eye(count)], axis=1)
 

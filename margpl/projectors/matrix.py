@@ -8,12 +8,12 @@ from jaxtyping import Array, Float
 
 from margpl.geometry.grid import Grid
 from margpl.numerics import matmul
-from margpl.projectors.projector import Projector, Views
+from margpl.projectors.projector import Projector, Tabulated, Views
 from margpl.pytrees import pytree, static
 
 
 @pytree
-class MatrixProjector:
+class MatrixProjector(Tabulated):
     """A `Projector` with a dense matrix. Under `vmap`, projecting a batch is one matrix product."""
 
     matrix: Float[Array, "view bin voxel"]

@@ -18,7 +18,7 @@ from margpl.projectors.collimator import blur_matrices
 from margpl.projectors.pet_geometry import PetGeometry
 from margpl.projectors.pet_lines import Lines, trace_lines
 from margpl.projectors.pet_planes import pieces_needed, plane_matrix, plane_means
-from margpl.projectors.projector import Views, or_all, require_shape, unfused
+from margpl.projectors.projector import Tabulated, Views, jit_anywhere, or_all, require_shape, unfused
 from margpl.projectors.scaled import checked_efficiencies
 from margpl.pytrees import pytree, static
 
@@ -27,7 +27,7 @@ JOSEPH_VARIANCE = (1 / 2 + 1 / math.pi) / 6  # cos²/6, over the angles within 4
 
 
 @pytree
-class PetProjector:
+class PetProjector(Tabulated):
     """A `Projector` that `pet_projector` builds. It gives line integrals in units of the voxel's width.
 
     Attributes:
@@ -37,7 +37,7 @@ class PetProjector:
         sigma: That blur in mm, for checks against the counts.
         z_axis: The grid's axis along the scanner.
         mu: The attenuation per cm on `grid`, for checks against the counts; or None for air.
-        through: The projector in air for the attenuation map's own lattice, and the map there per mm.
+        depths: ∫ μ dl for each bin, in half precision.
     """
 
     lines: Lines
@@ -51,9 +51,9 @@ class PetProjector:
     data_shape: tuple[int, ...] = static()
     excess_blur: tuple[float, ...] = static()
     mu: Float[Array, "*grid"] | None = None
-    through: "tuple[PetProjector, Array] | None" = None
+    depths: Float[Array, "view *bins"] | None = None
 
-    @jax.jit
+    @jit_anywhere
     def forward(self, image: Float[Array, "*grid"], views: Views | None = None) -> Float[Array, "view *bins"]:
         require_shape("image", image.shape, self.grid.shape)
         volume = jnp.moveaxis(jnp.atleast_3d(image.astype(float)), self.z_axis, 2)
@@ -69,7 +69,7 @@ class PetProjector:
 
         return jax.lax.map(project, or_all(views, self)).reshape(-1, *self.data_shape[1:])
 
-    @jax.jit
+    @jit_anywhere
     def adjoint(self, data: Float[Array, "view *bins"], views: Views | None = None) -> Float[Array, "*grid"]:
         views = or_all(views, self)
         require_shape("data", data.shape, (len(views), *self.data_shape[1:]))
@@ -89,9 +89,7 @@ class PetProjector:
 
     def optical_depths(self, image: Float[Array, "*grid"]) -> Float[Array, "view *bins"]:
         """∫ μ dl for each bin. In PET that is the same for any `image`."""
-        return (
-            jnp.zeros(self.data_shape) if self.through is None else self.through[0].forward(self.through[1])
-        )
+        return jnp.zeros(self.data_shape) if self.depths is None else self.depths.astype(float)
 
     @property
     def _slices(self) -> int:
@@ -143,20 +141,21 @@ def pet_projector(
     if not grid.overlaps(_bore(geometry)):
         raise InputError("The image lies outside the scanner.")
     projector = _line_integrals(geometry, grid, blur, unit=np.abs(affine[0, :2]).max())
+    depths = None
     if mu is not None:
         mu = attenuation_per_mm(mu)
         lattice = _attenuation_grid(geometry, mu.grid)
-        through = _line_integrals(geometry, lattice, 0.0, unit=1.0), resample(mu, lattice)
-        projector = dataclasses.replace(projector, mu=10 * resample(mu, grid), through=through)
-    return dataclasses.replace(projector, factors=_weighed(projector.factors, projector.through, norm))
+        depths = _line_integrals(geometry, lattice, 0.0, unit=1.0).forward(resample(mu, lattice))
+        projector = dataclasses.replace(projector, mu=10 * resample(mu, grid), depths=depths.astype("f2"))
+    return dataclasses.replace(projector, factors=_weighed(projector.factors, depths, norm))
 
 
 @jax.jit
 def _weighed(
-    factors: Float[Array, "1 bin plane"], through: tuple[PetProjector, Array] | None, norm: Array | None
+    factors: Float[Array, "1 bin plane"], depths: Float[Array, "view *bins"] | None, norm: Array | None
 ) -> Float[Array, "#view bin plane"]:
-    if through is not None:
-        factors *= jnp.atleast_3d(jnp.exp(-through[0].forward(through[1])))
+    if depths is not None:
+        factors *= jnp.atleast_3d(jnp.exp(-depths))
     return factors if norm is None else factors * jnp.atleast_3d(norm)
 
 

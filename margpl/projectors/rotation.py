@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from margpl.numerics import add_up
 
+SIZES = 8  # Sizes that follow the patient are rounded up to one of this many across the detector.
 BALANCING_ROUNDS = 3
 MOST_SAMPLES_OF_A_VOXEL = 6  # No turned square of side 2 holds more points of a unit lattice.
 
@@ -26,9 +27,13 @@ class Gather(NamedTuple):
         return add_up(fetch(source) * weight[:, None] for source, weight in taps)
 
 
-def size_like(reference: int, least: float) -> int:
-    """The first size from `least` with the parity of `reference`, so that centred lattices coincide."""
-    return reference + 2 * math.ceil((least - reference) / 2 - 1e-6)
+def size_like(reference: int, least: float, steps: float = math.inf) -> int:
+    """The first size from `least` with the parity of `reference`, so that centred lattices coincide.
+
+    Few distinct sizes mean few compilations, so up to `reference` there are only about `steps` of them.
+    """
+    step = 2 * max(round(reference / steps / 2), 1)
+    return reference + step * math.ceil((least - reference) / step - 1e-6)
 
 
 def _centred_indices(shape: tuple[int, int]) -> tuple[Array, Array]:
@@ -36,9 +41,14 @@ def _centred_indices(shape: tuple[int, int]) -> tuple[Array, Array]:
     return first - (shape[0] - 1) / 2, second - (shape[1] - 1) / 2
 
 
-def bilinear_rotation(angle: Float[Array, ""], width: int, lattice: tuple[int, int]) -> Gather:
-    """Interpolation at the lattice's points. Depth grows towards the detector."""
-    depth, across = _centred_indices(lattice)
+def bilinear_rotation(
+    angle: Float[Array, ""], shift: Float[Array, "2"], width: int, lattice: tuple[int, int]
+) -> Gather:
+    """Interpolation at the lattice's points. Depth grows towards the detector.
+
+    The lattice's middle is `shift` voxels from the image's, in depth and along the bins.
+    """
+    depth, across = map(jnp.add, _centred_indices(lattice), shift)
     x = -jnp.sin(angle) * depth + jnp.cos(angle) * across + (width - 1) / 2
     y = -jnp.cos(angle) * depth - jnp.sin(angle) * across + (width - 1) / 2
     i = jnp.floor(x) + jnp.array([0, 0, 1, 1])[:, None]
@@ -50,13 +60,16 @@ def bilinear_rotation(angle: Float[Array, ""], width: int, lattice: tuple[int, i
 
 
 def rotation_pair(
-    angle: Float[Array, ""], field: Bool[Array, "width width"], lattice: tuple[int, int]
+    angle: Float[Array, ""],
+    shift: Float[Array, "2"],
+    field: Bool[Array, "width width"],
+    lattice: tuple[int, int],
 ) -> tuple[Gather, Gather]:
     """The rotation of the voxels in `field` onto the lattice, and its exact transpose."""
     width = len(field)
     x, y = _centred_indices((width, width))
-    seen_whole = jnp.abs(jnp.cos(angle) * x - jnp.sin(angle) * y) < (lattice[1] - 1) / 2 - 0.4
-    sources, weights = _balanced(bilinear_rotation(angle, width, lattice), seen_whole & field.ravel())
+    seen_whole = jnp.abs(jnp.cos(angle) * x - jnp.sin(angle) * y - shift[1]) < (lattice[1] - 1) / 2 - 0.4
+    sources, weights = _balanced(bilinear_rotation(angle, shift, width, lattice), seen_whole & field.ravel())
     forward = Gather(sources, weights * field.ravel()[sources])
     return forward, _transposed(forward, width**2, lattice)
 

@@ -8,7 +8,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Float
 
-from margpl.projectors.projector import Projector, Views, Wrapper, or_all
+from margpl.projectors.projector import Projector, Views, Wrapper, jit_anywhere, or_all
 from margpl.pytrees import pytree, static
 
 WHOLE, SPLIT = PartitionSpec(), PartitionSpec("views")
@@ -20,7 +20,7 @@ class SpreadProjector(Wrapper):
 
     mesh: Mesh = static()
 
-    @jax.jit
+    @jit_anywhere
     def forward(self, image: Float[Array, "*grid"], views: Views | None = None) -> Float[Array, "view *bins"]:
         def project(projector: Projector, image: Array, own: Views) -> Array:
             return jax.lax.all_gather(projector.forward(image, own), "views", tiled=True)
@@ -28,7 +28,7 @@ class SpreadProjector(Wrapper):
         views = or_all(views, self)
         return self._on_each(project, WHOLE)(self.projector, image, self._padded(views))[: len(views)]
 
-    @jax.jit
+    @jit_anywhere
     def adjoint(self, data: Float[Array, "view *bins"], views: Views | None = None) -> Float[Array, "*grid"]:
         def back_project(projector: Projector, own_data: Array, own: Views) -> Array:
             return jax.lax.psum(projector.adjoint(own_data, own), "views")

@@ -6,12 +6,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import psutil
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from margpl.errors import InputError
 from margpl.geometry.image import Image, resample
 from margpl.projectors.projector import unfused
-from margpl.projectors.rotation import bilinear_rotation, size_like
+from margpl.projectors.rotation import SIZES, bilinear_rotation, size_like
 from margpl.projectors.spect_geometry import SpectGeometry
 from margpl.pytrees import pytree, static
 
@@ -32,25 +32,30 @@ class ComputedTransmission:
 
     Attributes:
         per_step: The attenuation over one step of the lattice, on a grid that may be wider than the image's.
+        shifts: From the axis to the middle of each view's lattice, in steps of depth and in bins.
         path: How many steps, centred on the axis, cross all the tissue.
     """
 
     per_step: Float[Array, "width width row"]
     angles: Float[Array, " view"]
+    shifts: Int[Array, "view 2"]
     lattice: tuple[int, int] = static()
     path: int = static()
 
     def __call__(self, view: Array) -> Float[Array, "depth*bin row"]:
         (depths, bins), (width, _, rows) = self.lattice, self.per_step.shape
-        rotation = unfused(lambda: bilinear_rotation(self.angles[view], width, (self.path, bins)), view)
+        angle, shift = self.angles[view], self.shifts[view]
+        rotation = unfused(
+            lambda: bilinear_rotation(angle, shift.at[0].set(0), width, (self.path, bins)), view
+        )
         samples = unfused(lambda: rotation(self.per_step.reshape(-1, rows)), view).reshape(self.path, -1)
 
         def step_back(ahead: Array, own: Array) -> tuple[Array, Array]:
             return ahead + own, jnp.exp(-ahead - own / 2)
 
-        first = (self.path - depths) // 2
-        shares = jax.lax.scan(step_back, jnp.zeros(bins * rows), samples[first:], reverse=True)[1]
-        return shares[:depths].reshape(-1, rows)
+        shares = jax.lax.scan(step_back, jnp.zeros(bins * rows), samples, reverse=True)[1]
+        first = (self.path - depths) // 2 + shift[0]
+        return jax.lax.dynamic_slice_in_dim(shares, first, depths).reshape(-1, rows)
 
     @functools.partial(jax.jit, static_argnames="dtype")
     def stored(self, dtype: np.dtype) -> StoredTransmission:
@@ -74,7 +79,11 @@ Transmission = StoredTransmission | ComputedTransmission | TimesDepth
 
 
 def transmission(
-    mu_per_mm: Image | None, geometry: SpectGeometry, lattice: tuple[int, int], memory: float | None
+    mu_per_mm: Image | None,
+    geometry: SpectGeometry,
+    lattice: tuple[int, int],
+    shifts: Int[np.ndarray, "view 2"],
+    memory: float | None,
 ) -> Transmission:
     (depths, bins), views = lattice, len(geometry.angles)
     if mu_per_mm is None:
@@ -83,12 +92,15 @@ def transmission(
         raise InputError(
             f"The attenuation map is {mu_per_mm.grid.ndim}D, but the scan has {geometry.rows} row(s)."
         )
-    corners = geometry.grid().to_indices(mu_per_mm.grid.corners())[:, :2] - (bins - 1) / 2
-    reach = min(np.hypot(*corners.T).max(), max(depths / 2, max(geometry.radii) / geometry.bin_size))
-    width = size_like(bins, 2 * min(np.abs(corners).max(), reach))
+    corners = geometry.grid().to_indices(mu_per_mm.grid.corners())[:, :2] - (geometry.bins - 1) / 2
+    spanned = depths + 2 * np.abs(shifts[:, 0]).max()
+    reach = min(np.hypot(*corners.T).max(), max(spanned / 2, max(geometry.radii) / geometry.bin_size))
+    width = size_like(geometry.bins, 2 * min(np.abs(corners).max(), reach), SIZES)
     per_step = jnp.atleast_3d(resample(mu_per_mm, geometry.grid(width))) * geometry.bin_size
-    path = size_like(depths, max(2 * reach, depths))
-    computed = ComputedTransmission(per_step, jnp.asarray(geometry.angles), lattice, path)
+    path = size_like(geometry.bins, max(2 * reach, spanned), SIZES)
+    computed = ComputedTransmission(
+        per_step, jnp.asarray(geometry.angles), jnp.asarray(shifts), lattice, path
+    )
     factors = views * depths * bins * geometry.rows
     dtype = np.dtype(np.float16) if factors > MANY_FACTORS else per_step.dtype
     fits = factors * dtype.itemsize <= (_spare_bytes() if memory is None else memory)

@@ -7,8 +7,8 @@ from jaxtyping import Array, Bool, Float
 from margpl.geometry.neighbours import eroded, smoothed
 from margpl.numerics import Scalar
 from margpl.penalties.quadratic import LocalModel, Quadratic, Weights, squared_differences
-from margpl.projectors.attenuation import TISSUE_PER_CM
-from margpl.projectors.projector import Projector, innermost
+from margpl.projectors.attenuation import AIR_PER_CM, TISSUE_PER_CM
+from margpl.projectors.projector import Projector, attenuation_map
 from margpl.pytrees import pytree, stacked
 from margpl.refine.observation import Information
 from margpl.solvers import accelerated
@@ -20,7 +20,7 @@ from margpl.solvers.start import START_PASSES, Start
 EDGE = 0.1  # A step between voxels of more than this share of the local level is taken for an edge.
 EDGE_POWER = 0.85  # A weight falls as the squared step to this power: ½ would be total variation.
 RIM_VOXELS = 4
-AIR_PER_CM, AIR_SHARE = 0.01, 0.01
+AIR_SHARE = 0.01
 
 
 @pytree
@@ -37,18 +37,17 @@ class AroundTemplate:
 
 
 @jax.jit
-def matter_in(projector: Projector) -> Float[Array, "*grid"]:
-    """The share of each voxel that is not air, by the attenuation map. Without one, all of it."""
-    mu = getattr(innermost(projector), "mu", None)
-    return jnp.ones(projector.grid.shape) if mu is None else jnp.clip(mu / TISSUE_PER_CM, 0, 1)
+def matter_and_first_image(
+    projector: Projector, start: Start
+) -> tuple[Float[Array, "*grid"], Float[Array, "*grid"]]:
+    """The share of each voxel that is not air, which without a map is all of it; and an image to start from.
 
-
-@jax.jit
-def first_image(projector: Projector, start: Start) -> Float[Array, "*grid"]:
-    """With air all but empty. Solvers empty it slowly, and until they have, it passes for scatter."""
-    mu = getattr(innermost(projector), "mu", None)
-    matter = start.in_object if mu is None else start.in_object | (mu > AIR_PER_CM)
-    return start.image * jnp.where(eroded(~matter, 1), AIR_SHARE, 1)
+    In that, air is all but empty. Solvers empty it slowly, and until they have, it passes for scatter.
+    """
+    mu = attenuation_map(projector)
+    matter = jnp.ones(start.image.shape) if mu is None else jnp.clip(mu / TISSUE_PER_CM, 0, 1)
+    is_air = ~start.in_object if mu is None else ~start.in_object & (mu <= AIR_PER_CM)
+    return matter, start.image * jnp.where(eroded(is_air, 1), AIR_SHARE, 1)
 
 
 def improve(
@@ -83,9 +82,7 @@ def relearned(
         flatness.min(axis=0), field
     ) ** 3
     data = stacked(informations).spectrum.mean(axis=0) * jnp.average(certainty**2, weights=tissue)
-    factor = evidence_factor(
-        Quadratic(penalty.weights, penalty.beta), smooth, tissue, start, data, image.shape
-    )
+    factor = evidence_factor(Quadratic(penalty.weights, penalty.beta), smooth, tissue, start, data)
     return AroundTemplate(
         uniform.scaled(flatness), penalty.template, jnp.where(choose_beta, factor, 1) * penalty.beta
     )

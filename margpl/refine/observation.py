@@ -29,7 +29,6 @@ from margpl.refine.box import (
     separable,
 )
 from margpl.refine.shapes import Surface
-from margpl.refine.template import Template
 from margpl.solvers.likelihood import Likelihood
 from margpl.solvers.spectrum import Spectrum, data_spectrum, frequencies, multiplicity
 
@@ -69,6 +68,17 @@ class Scan(NamedTuple):
     certainty: Float[Array, "*grid"]
     matter: Float[Array, "*grid"]
     template: Float[Array, "*grid"]
+
+
+class Template(NamedTuple):
+    """The share of each voxel that is inside, the excess activity, and that as the projector needs it.
+
+    The last has the blur that the system model lacks, from motion for one, or is sharpened.
+    """
+
+    inside: Float[Array, "*grid"]
+    excess: Float[Array, "*grid"]
+    as_seen: Float[Array, "*grid"]
 
 
 class Observation(NamedTuple):

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from margpl.numerics import divide
-from margpl.projectors.projector import innermost
+from margpl.projectors.projector import innermost, is_list_mode
 from margpl.refine.image import AroundTemplate, improve
 from margpl.refine.observation import Fitted, fitted
 from margpl.refine.priors import Priors
@@ -39,7 +39,7 @@ def fit_tails(
 ) -> tuple[Likelihood, TailFit]:
     """A list of events has no tails, since it leaves out the lines that had none."""
     primaries = likelihood.projector.forward(image)
-    is_binned = not getattr(likelihood.projector, "is_list_mode", False)
+    is_binned = not is_list_mode(likelihood.projector)
     is_tail, whole = is_binned & (primaries < TAIL_SHARE * likelihood.additive), likelihood.additive.sum()
     stated = jnp.sum(likelihood.additive, where=is_tail) + 1e-9 * whole
     measured = jnp.sum(likelihood.counts - primaries, where=is_tail)
@@ -67,20 +67,29 @@ def responses(
     centred = dataclasses.replace(penalty, template=image)
     unchanged = Reconstruction(image, jnp.array(False), jnp.zeros(()), jnp.zeros(()))
 
-    def response(counts: Array, scale: Array | float) -> Fitted:
+    def response(counts: Array, scale: Array) -> Fitted:
         trial = dataclasses.replace(likelihood, counts=counts)
-        found = fitted(trial, improve(trial, centred, start, unchanged, 1).image)
-        return Fitted(scale * (found.image - image), scale * found.gradient)
+        return _difference(fitted(trial, improve(trial, centred, start, unchanged, 1).image), image, scale)
 
-    with_additive, with_mu = _trial_counts(
-        likelihood, image, depths, priors.narrow_scatter * priors.additive_sd / (tails.sd + 1e-9)
-    )
-    return response(with_additive, tails.sd / TRIAL_ADDITIVE), response(with_mu, priors.mu_sd / TRIAL_MU)
+    additive, mu = _trials(likelihood, image, depths, tails, priors)
+    return response(*additive), response(*mu)
 
 
 @jax.jit
-def _trial_counts(likelihood: Likelihood, image: Array, depths: Array, narrow: Array) -> tuple[Array, Array]:
+def _difference(found: Fitted, image: Float[Array, "*grid"], scale: Float[Array, ""]) -> Fitted:
+    return Fitted(scale * (found.image - image), scale * found.gradient)
+
+
+@jax.jit
+def _trials(
+    likelihood: Likelihood, image: Array, depths: Array, tails: TailFit, priors: Priors
+) -> list[tuple[Float[Array, "view *bins"], Float[Array, ""]]]:
+    """For each error, the expected counts with a trial amount of it, and its σ over that amount."""
     primaries, additive = likelihood.projector.forward(image), likelihood.additive
+    assert priors.narrow_scatter is not None
+    narrow = priors.narrow_scatter * priors.additive_sd / (tails.sd + 1e-9)
     error = additive + narrow * primaries * divide(additive.sum(), primaries.sum())
-    with_additive = primaries + additive + TRIAL_ADDITIVE * error
-    return with_additive, (1 - TRIAL_MU * depths) * primaries + additive
+    return [
+        (primaries + additive + TRIAL_ADDITIVE * error, tails.sd / TRIAL_ADDITIVE),
+        ((1 - TRIAL_MU * depths) * primaries + additive, priors.mu_sd / TRIAL_MU),
+    ]

@@ -62,7 +62,8 @@ class Priors:
         psf_sd, additive_sd, mu_sd: The relative errors of the blur's width, of the additive term and of
             the attenuation map.
         narrow_scatter: How much of the additive term's error lies, besides, under the unscattered counts.
-            It is 1 for scatter from energy windows, which see little of the photons that hardly turned.
+            Default: 1 if the projector's scan has scatter from energy windows, which see little of the
+            photons that hardly turned, and otherwise 0.
         tail_error: How far the bins outside the body may mislead about the additive term, over its error.
         smeared: The share of that term which smoothing it may have carried into those bins.
         textures, profiles, halos, motions: A region has one of each, independently.
@@ -86,7 +87,7 @@ class Priors:
     psf_sd: float = 0.05
     additive_sd: float = 0.15
     mu_sd: float = 0.02
-    narrow_scatter: float = 0.0
+    narrow_scatter: float | None = None
     tail_error: float = 1.0
     smeared: float = 0.015
     textures: tuple[Texture, ...] = (
@@ -130,9 +131,10 @@ class Priors:
                 raise InputError(f"The prior's {name} must be finite and not negative, not {value}.")
         return self
 
-    def for_window_scatter(self) -> "Priors":
-        """For an additive term that was estimated from energy windows, as `Scan.scatter` is."""
-        return dataclasses.replace(self, narrow_scatter=1.0)
+    def for_scatter(self, is_from_windows: bool) -> "Priors":
+        """With the default `narrow_scatter` filled in."""
+        given = self.narrow_scatter
+        return dataclasses.replace(self, narrow_scatter=float(is_from_windows) if given is None else given)
 
     def exact_physics(self) -> "Priors":
         """For a simulation whose system model has no error."""

@@ -17,10 +17,10 @@ from margpl.refine import registration, rounds
 from margpl.refine.box import Frame
 from margpl.refine.budget import uncertainty_of
 from margpl.refine.missed import missed_shift
+from margpl.refine.observation import Template
 from margpl.refine.plan import Plan
 from margpl.refine.posterior import Posterior
 from margpl.refine.shapes import posterior_boundary
-from margpl.refine.template import Template
 from margpl.solvers.likelihood import Likelihood
 from margpl.solvers.result import Reconstruction
 from margpl.solvers.start import Start

@@ -14,14 +14,23 @@ from margpl.numerics import add_up
 from margpl.pytrees import T, map_alike, repeat_while, stacked
 from margpl.refine import posterior, registration
 from margpl.refine.box import Box
-from margpl.refine.image import AroundTemplate, first_image, improve, matter_in, relearned
-from margpl.refine.observation import Fitted, Information, Observation, Scan, fitted, information_at, observe
+from margpl.refine.image import AroundTemplate, improve, matter_and_first_image, relearned
+from margpl.refine.observation import (
+    Fitted,
+    Information,
+    Observation,
+    Scan,
+    Template,
+    fitted,
+    information_at,
+    observe,
+)
 from margpl.refine.physics import RESPONSE_PASSES, TailFit, fit_tails, responses
 from margpl.refine.plan import Plan
 from margpl.refine.posterior import Fit, Posterior
 from margpl.refine.registration import Message
 from margpl.refine.shapes import MODES, Pose, Surface, box_around, surface_in
-from margpl.refine.template import Template, fractions_on_grid, template_of
+from margpl.refine.template import fractions_on_grid, template_of
 from margpl.solvers.likelihood import Likelihood
 from margpl.solvers.result import Reconstruction
 from margpl.solvers.start import START_PASSES, Start
@@ -44,6 +53,7 @@ class Context(NamedTuple):
     likelihood: Likelihood
     tails: TailFit
     responses: tuple[Fitted, Fitted]
+    matter: Float[Array, "*grid"]
     certainty: Float[Array, "*grid"]
     informations: list[Information]
     choose_beta: bool
@@ -78,7 +88,7 @@ def prepare(
     likelihood: Likelihood, start: Start, plan: Plan, beta: Float[Array, ""], choose_beta: bool
 ) -> tuple[Context, Reconstruction, AroundTemplate]:
     """A first image with no regions in it, its penalty, and what that shows of the system model."""
-    image, regions = first_image(likelihood.projector, start), len(plan.outlines)
+    (matter, image), regions = matter_and_first_image(likelihood.projector, start), len(plan.outlines)
     likelihood, tails = fit_tails(likelihood, image, plan.priors)
     penalty = AroundTemplate(plan.uniform, jnp.zeros(start.image.shape), beta)
     first = Reconstruction(
@@ -90,7 +100,7 @@ def prepare(
     penalty = relearned(penalty, plan.uniform, result.image, start, certainty, informations, choose_beta)
     result = improve(likelihood, penalty, start, result, ITERATIONS_PER_ROUND)
     changes = responses(likelihood, start, result.image, penalty, tails, plan.priors)
-    context = Context(plan, start, likelihood, tails, changes, certainty, informations, choose_beta)
+    context = Context(plan, start, likelihood, tails, changes, matter, certainty, informations, choose_beta)
     return context, result._replace(passes=result.passes + RESPONSE_PASSES), penalty
 
 
@@ -99,9 +109,7 @@ def init(context: Context, result: Reconstruction, penalty: AroundTemplate) -> S
     plan, regions, rigid = context.plan, len(context.plan.outlines), context.plan.motion_factors.shape[-1]
     poses = [Pose(jnp.zeros(MODES), jnp.zeros(rigid))] * regions
     boxes = _boxes(context, poses)
-    none = [
-        Template(inside, penalty.template, penalty.template) for inside in _fractions(context, poses, boxes)
-    ]
+    none = [Template(inside, penalty.template, penalty.template) for inside in _fractions(context, poses)]
     surfaces = _surfaces(plan, poses, boxes)
     observations = _observations(context, result.image, penalty, boxes, surfaces, none)
     first_fit = functools.partial(posterior.first_fit, plan.frame, plan.priors)
@@ -121,21 +129,18 @@ def init(context: Context, result: Reconstruction, penalty: AroundTemplate) -> S
 
 
 def _boxes(context: Context, poses: list[Pose]) -> list[Box]:
-    plan, regions = context.plan, zip(context.plan.outlines, poses, context.informations, strict=True)
-    return [box_around(outline, pose, plan.pivot, near.blur, plan.frame) for outline, pose, near in regions]
+    plan, blurs = context.plan, [near.blur for near in context.informations]
+    return map_alike(functools.partial(box_around, plan.frame, plan.pivot), plan.outlines, poses, blurs)
 
 
 def _surfaces(plan: Plan, poses: list[Pose], boxes: list[Box]) -> list[Surface]:
-    regions = zip(plan.outlines, poses, boxes, strict=True)
-    return [surface_in(outline, pose, plan.pivot, box, plan.frame) for outline, pose, box in regions]
+    return map_alike(functools.partial(surface_in, plan.frame, plan.pivot), plan.outlines, poses, boxes)
 
 
-def _fractions(context: Context, poses: list[Pose], boxes: list[Box]) -> list[Float[Array, "*grid"]]:
+def _fractions(context: Context, poses: list[Pose]) -> list[Float[Array, "*grid"]]:
     plan, shape = context.plan, context.start.image.shape
-    return [
-        fractions_on_grid(outline, pose, plan.pivot, box, plan.frame, window, shape)
-        for outline, pose, box, window in zip(plan.outlines, poses, boxes, plan.windows, strict=True)
-    ]
+    on_grid = functools.partial(fractions_on_grid, plan.frame, plan.pivot, shape)
+    return map_alike(on_grid, plan.outlines, poses)
 
 
 def _observations(
@@ -150,7 +155,7 @@ def _observations(
         fitted(context.likelihood, image),
         *context.responses,
         context.certainty,
-        matter_in(context.likelihood.projector),
+        context.matter,
         penalty.template,
     )
     each = functools.partial(observe, scan, context.plan.frame)
@@ -179,7 +184,7 @@ def _fit_regions(context: Context, state: State, boxes: list[Box]) -> Regions:
         messages = registration.messages_of(
             motions, [(each.motion, each.motion_covariance) for each in found]
         )
-        fits = _damped(regions.fits, fits, state.round)
+        fits = map_alike(functools.partial(_damped, state.round), regions.fits, fits)
         return steps + 1, _largest_change(regions.posteriors, found), Regions(fits, found, messages)
 
     def goes_on(so_far: tuple[Array, Array, Regions]) -> Array:
@@ -194,13 +199,10 @@ def step(context: Context, state: State) -> State:
     plan, start = context.plan, context.start
     boxes = _boxes(context, [fit.pose for fit in state.regions.fits])
     regions, smooth = _fit_regions(context, state, boxes), state.result.image - state.penalty.template
-    fractions = _fractions(context, [fit.pose for fit in regions.fits], boxes)
-    in_any = add_up(fractions)
-    templates = [
-        template_of(inside, in_any, box, found.contrast, found.halo, fit.activity.blur, smooth, plan.frame)
-        for inside, box, fit, found in zip(fractions, boxes, regions.fits, regions.posteriors, strict=True)
-    ]
-    templates = _damped(state.templates, templates, state.round)
+    fractions = _fractions(context, [fit.pose for fit in regions.fits])
+    each = functools.partial(template_of, plan.frame, smooth, add_up(fractions))
+    templates = map_alike(each, fractions, boxes, regions.fits, regions.posteriors)
+    templates = map_alike(functools.partial(_damped, state.round), state.templates, templates)
     penalty = dataclasses.replace(state.penalty, template=add_up(each.as_seen for each in templates))
     result = improve(context.likelihood, penalty, start, state.result, ITERATIONS_PER_ROUND)
     is_misregistered = registration.is_misregistered(plan.motion_factors, regions.messages, plan.priors)
@@ -224,7 +226,7 @@ def step(context: Context, state: State) -> State:
 
 
 @jax.jit
-def _damped(old: T, new: T, round_: Int[Array, ""]) -> T:
+def _damped(round_: Int[Array, ""], old: T, new: T) -> T:
     """Later rounds are averaged, or regions that touch could trade their activity back and forth for ever."""
     share = 1 / jnp.maximum(round_ + 2 - LEAST_ROUNDS, 1)
     return jax.tree.map(lambda a, b: a + share * (b - a), old, new)

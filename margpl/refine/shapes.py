@@ -6,10 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import block_diag
-from jax.scipy.spatial.transform import Rotation
 from jaxtyping import Array, Float
 
-from margpl.boundary.level_set import Boundary, by_motion
+from margpl.boundary.level_set import Boundary, by_motion, rotation_matrix
 from margpl.boundary.shape import Shape
 from margpl.numerics import divide, matmul, norm, normal_cdf, square_root
 from margpl.pytrees import stacked
@@ -78,12 +77,12 @@ class Surface(NamedTuple):
 
 
 @jax.jit
-def outline_of(shape: Shape, factor: Float[Array, "knot z"]) -> tuple[Outline, Scales]:
-    """Anatomy is smooth, so where the boundary is vague, its wiggles are taken for error."""
-    root, bending = square_root(matmul(factor, factor.T)), shape.bending()
+def outline_of(shape: Shape, error: Float[Array, "knot knot"]) -> tuple[Outline, Scales]:
+    """Anatomy is smooth, so where the covariance `error` is wide, wiggles are taken for error."""
+    root, bending = square_root(error), shape.bending()
     covariance = jnp.linalg.inv(jnp.eye(len(root)) + matmul(root, matmul(bending, root)))
-    pull = matmul(root, matmul(bending, shape.coefficients))
-    shape = shape.reshaped(-matmul(root, matmul(covariance, pull)))
+    gradient = matmul(root, matmul(bending, shape.coefficients))
+    shape = shape.reshaped(-matmul(root, matmul(covariance, gradient)))
     root = matmul(root, square_root(covariance))
 
     def size(scores: Array) -> Array:
@@ -104,29 +103,27 @@ def outline_of(shape: Shape, factor: Float[Array, "knot z"]) -> tuple[Outline, S
     return Outline(shape, modes[:, :MODES]), Scales(shape.thickness, *sds)
 
 
-def _rotation(motion: Float[Array, " rigid"], ndim: int) -> Float[Array, "dim dim"]:
-    turn = jnp.zeros(3).at[3 - len(motion) + ndim :].set(motion[ndim:])
-    return Rotation.from_rotvec(turn).as_matrix()[:ndim, :ndim]
-
-
 def _unmoved(
     outline: Outline, pose: Pose, pivot: Float[Array, " dim"], points: Float[Array, "*points dim"]
 ) -> tuple[Shape, Float[Array, "*points dim"], Float[Array, "dim dim"]]:
     """The reshaped region where it was drawn, the points moved back to it, and the rotation."""
-    rotation = _rotation(pose.motion, len(pivot))
+    rotation = rotation_matrix(pose.motion, len(pivot))
     moved_back = pivot + matmul(points - pivot - pose.motion[: len(pivot)], rotation)
     return outline.shape.reshaped(matmul(outline.modes, pose.scores)), moved_back, rotation
 
 
-@jax.jit
-def box_around(outline: Outline, pose: Pose, pivot: Float[Array, " dim"], blur: Array, frame: Frame) -> Box:
+def posed_outline(outline: Outline, pose: Pose, pivot: Float[Array, " dim"]) -> Float[Array, "point dim"]:
     shape, _, rotation = _unmoved(outline, pose, pivot, pivot)
-    points = pivot + pose.motion[: len(pivot)] + matmul(shape.outline() - pivot, rotation.T)
-    return Box.around(points, blur, frame)
+    return pivot + pose.motion[: len(pivot)] + matmul(shape.outline() - pivot, rotation.T)
 
 
 @jax.jit
-def surface_in(outline: Outline, pose: Pose, pivot: Float[Array, " dim"], box: Box, frame: Frame) -> Surface:
+def box_around(frame: Frame, pivot: Float[Array, " dim"], outline: Outline, pose: Pose, blur: Array) -> Box:
+    return Box.around(posed_outline(outline, pose, pivot), blur, frame)
+
+
+@jax.jit
+def surface_in(frame: Frame, pivot: Float[Array, " dim"], outline: Outline, pose: Pose, box: Box) -> Surface:
     points = frame.to_world(box.cells)
     shape, moved_back, rotation = _unmoved(outline, pose, pivot, points)
     where, by_coefficient = shape.near(moved_back)
@@ -135,9 +132,8 @@ def surface_in(outline: Outline, pose: Pose, pivot: Float[Array, " dim"], box: B
     loadings = jnp.concatenate([matmul(by_coefficient, outline.modes), by_rigid], axis=-1)
     softness = EDGE_SD * norm(matmul(normal, frame.axes) * box.cell)
     surface = Surface(where.distance, jnp.moveaxis(loadings, -1, 0), softness)
-    for _ in range(
-        2
-    ):  # Softening a curved edge moves it. Move it back, until the lattice holds the exact size.
+    # Softening a curved edge moves it. Move it back, until the lattice holds the exact size.
+    for _ in range(2):
         gap = divide(shape.size() / box.cell_size - surface.inside().sum(), surface.density().sum())
         surface = surface._replace(distance=surface.distance + gap.clip(-box.cell.min(), box.cell.min()))
     return surface

@@ -65,12 +65,14 @@ def at_each_size(
     unused = jax.tree.map(jnp.zeros_like, at.eval_shape(step))
     unused = unused._replace(found=unused.found._replace(log_weight=unused.found.log_weight - jnp.inf))
     nodes = jax.lax.map(lambda n: jax.lax.cond(one_serves & (n != 0), lambda _: unused, at, n * step), NODES)
+    return nodes._replace(found=nodes.found._replace(log_weight=_log_weights(nodes, priors)))
 
+
+def _log_weights(nodes: Node, priors: Priors) -> Float[Array, "node texture pattern"]:
     evidence, prior = nodes.found.log_weight, nodes.log_prior[:, None, None] + log_probabilities(priors)
     trust = jnp.maximum(stacked(priors.textures).trust, 1e-6)[:, None]
     of_texture = jax.nn.logsumexp(evidence + prior, axis=(0, 2), keepdims=True)
-    log_weight = of_texture + jax.nn.log_softmax(trust * evidence + prior, axis=(0, 2))
-    return nodes._replace(found=nodes.found._replace(log_weight=log_weight))
+    return of_texture + jax.nn.log_softmax(trust * evidence + prior, axis=(0, 2))
 
 
 def _node(

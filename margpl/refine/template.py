@@ -1,7 +1,6 @@
 """A region's fit as an image on the scan's grid."""
 
 import functools
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,58 +9,55 @@ from jaxtyping import Array, Float
 
 from margpl.numerics import matmul
 from margpl.refine.box import Box, Frame, interpolating, separable
-from margpl.refine.shapes import Outline, Pose, fractions_at
+from margpl.refine.observation import Template
+from margpl.refine.posterior import Fit, Posterior
+from margpl.refine.shapes import Outline, Pose, fractions_at, posed_outline
+
+TILE = 8
+MARGIN_VOXELS = 2
 
 
-class Template(NamedTuple):
-    """The share of each voxel that is inside, the excess activity, and that as the projector needs it.
-
-    The last has the blur that the system model lacks, from motion for one, or is sharpened.
-    """
-
-    inside: Float[Array, "*grid"]
-    excess: Float[Array, "*grid"]
-    as_seen: Float[Array, "*grid"]
-
-
-@functools.partial(jax.jit, static_argnames=("window", "shape"))
+@functools.partial(jax.jit, static_argnames="shape")
 def fractions_on_grid(
-    outline: Outline,
-    pose: Pose,
-    pivot: Array,
-    box: Box,
-    frame: Frame,
-    window: tuple[int, ...],
-    shape: tuple[int, ...],
+    frame: Frame, pivot: Float[Array, " dim"], shape: tuple[int, ...], outline: Outline, pose: Pose
 ) -> Float[Array, "*grid"]:
-    """The share of each voxel that is inside, computed in a `window` of voxels around the box's centre."""
-    first = jnp.round(box.centre / frame.spacing - (np.array(window) - 1) / 2).astype(int)
-    first = jnp.clip(first, 0, np.subtract(shape, window))
-    points = frame.to_world(
-        [at + corner for at, corner in zip(frame.voxels(window), first * frame.spacing, strict=True)]
+    """The share of each voxel that is inside. Tiles cover the region, so its size compiles nothing."""
+    tile, indices = (
+        np.minimum(shape, TILE),
+        frame.from_world(posed_outline(outline, pose, pivot)) / frame.spacing,
     )
-    inside = jax.lax.map(lambda plane: fractions_at(outline, pose, pivot, plane, frame), points)
-    return jax.lax.dynamic_update_slice(jnp.zeros(shape), inside, list(first))
+    low = jnp.floor(indices.min(axis=0) - MARGIN_VOXELS).astype(int).clip(0)
+    high = jnp.minimum(indices.max(axis=0) + 1 + MARGIN_VOXELS, np.array(shape))
+    tiles = jnp.ceil((high - low) / tile).astype(int).clip(0)
+
+    def fill(number: Array, image: Array) -> Array:
+        first = jnp.minimum(low + tile * jnp.stack(jnp.unravel_index(number, tiles)), shape - tile)
+        points = frame.to_world([*map(jnp.add, frame.voxels(tuple(tile)), first * frame.spacing)])
+        return jax.lax.dynamic_update_slice(
+            image, fractions_at(outline, pose, pivot, points, frame), [*first]
+        )
+
+    return jax.lax.fori_loop(0, tiles.prod(), fill, jnp.zeros(shape))
 
 
 @jax.jit
 def template_of(
-    inside: Float[Array, "*grid"],
-    in_any: Float[Array, "*grid"],
-    box: Box,
-    contrast: Float[Array, "*cells"],
-    halo: Float[Array, "*cells"],
-    blur: Float[Array, " dim"],
-    smooth: Float[Array, "*grid"],
     frame: Frame,
+    smooth: Float[Array, "*grid"],
+    in_any: Float[Array, "*grid"],
+    inside: Float[Array, "*grid"],
+    box: Box,
+    fit: Fit,
+    found: Posterior,
 ) -> Template:
     """What spills into another region is that one's own.
 
     Sharpening digs a trench around a hot region, which can be no deeper than the `smooth` image there.
     """
     to_voxels = interpolating(frame.voxels(inside.shape), box.cells)
-    excess = inside * separable(contrast, to_voxels) + (1 - in_any).clip(0) * separable(halo, to_voxels)
-    as_seen = _diffused(excess, blur / frame.spacing**2)
+    contrast, halo = separable(found.contrast, to_voxels), separable(found.halo, to_voxels)
+    excess = inside * contrast + (1 - in_any).clip(0) * halo
+    as_seen = _diffused(excess, fit.activity.blur / frame.spacing**2)
     return Template(inside, excess, jnp.maximum(as_seen, jnp.minimum(excess, -smooth.clip(0))))
 
 

@@ -25,7 +25,7 @@ class Compartments(NamedTuple):
 
     @staticmethod
     def of(boundary: Boundary, grid: Grid, body: Float[Array, "*grid"]) -> "Compartments":
-        fractions, distances = fractions_and_distances(Boundary.exact(*boundary.shapes), grid)
+        fractions, distances = fractions_and_distances(boundary.shapes, grid.lattice)
         return Compartments(fractions, -distances / grid.voxel_size, body)
 
     @property

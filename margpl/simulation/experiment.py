@@ -16,10 +16,11 @@ from margpl.boundary.spline import DEFAULT_KNOTS, Spline
 from margpl.geometry.image import Image, resample
 from margpl.methods.problem import Estimate, Options, Problem, SideInformation
 from margpl.methods.registering import slid_onto_scan
-from margpl.methods.table import CORRECTIONS, Method, Prepared, method_named
+from margpl.methods.table import Method, Prepared, method_named
 from margpl.mri.posterior import fit_boundary
 from margpl.numerics import Scalar
 from margpl.penalties.schemes import Scheme
+from margpl.pytrees import stacked, structure_and_shapes
 from margpl.refine.priors import Priors
 from margpl.simulation.noise import misregistered, noisy_counts, noisy_image, with_shape_error
 from margpl.simulation.scene import MRI_BLUR_VOXELS, Scene
@@ -53,7 +54,8 @@ class Conditions(NamedTuple):
 class Variant:
     """A method with its settings. "ideal" is `plugin` at the true boundary. `iterations` is for EM.
 
-    If it is `registered`, its boundary and anatomy are first shifted onto the scan, as by `register_to_scan`.
+    If it is `registered`, its boundary and anatomy are first shifted onto the scan, as by `register_to_scan`,
+    unless the method does that itself.
     """
 
     method: str
@@ -111,8 +113,8 @@ def simulate_boundary(
             Spline.through(outline.centre, outline.radius, knots or DEFAULT_KNOTS[outline.ndim])
         )
     else:
-        mri = noisy_image(mri_key, Image(window.cut(scene.anatomy.values), window.grid), conditions.mri_noise)
-        half_width = float((window.grid.spacing * window.grid.shape).max()) / 2
+        mri = noisy_image(mri_key, Image(resample(scene.anatomy, window), window), conditions.mri_noise)
+        half_width = float((window.spacing * window.shape).max()) / 2
         boundary = fit_boundary(
             mri, outline.centre, knots=knots, estimator=estimator, largest_radius=half_width
         )
@@ -188,7 +190,7 @@ def _experiment(
     for index, variant in enumerate(variants):
         ideal = variant.method == "ideal"
         method = method_named("plugin" if ideal else variant.method)
-        registered = variant.registered and variant.method not in CORRECTIONS  # They register by themselves.
+        registered = variant.registered and not method.measures_itself
         boundary = (
             Boundary.exact(scene.outline)
             if ideal
@@ -202,8 +204,7 @@ def _experiment(
             SideInformation(boundary, anatomy),
             Options(variant.scheme, iterations=variant.iterations, priors=priors),
         )
-        shapes = tuple(jnp.shape(leaf) for leaf in jax.tree.leaves(prepared))
-        groups[method.solver, jax.tree.structure(prepared), shapes].append((index, method, prepared))
+        groups[method.solver, structure_and_shapes(prepared)].append((index, method, prepared))
         results.append(
             {
                 name: jnp.broadcast_to(value, (1 if conditions.beta is None else len(conditions.beta),))
@@ -242,4 +243,4 @@ def _solve_all(
             name: jnp.broadcast_to(value, (count, *jnp.shape(value))) for name, value in run(None).items()
         }
 
-    return jax.lax.map(at_each_beta, jax.tree.map(lambda *leaves: jnp.stack(leaves), *members))
+    return jax.lax.map(at_each_beta, stacked(members))

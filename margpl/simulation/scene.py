@@ -8,8 +8,8 @@ from jaxtyping import Array, Float
 from scipy import ndimage
 
 from margpl.boundary.spline import Spline, dense_directions
-from margpl.boundary.window import Window
 from margpl.errors import InputError
+from margpl.geometry.grid import Grid
 from margpl.geometry.image import Image, coarsen, resample
 from margpl.projectors.collimator import Collimator
 from margpl.projectors.matrix import as_matrix
@@ -53,7 +53,7 @@ class Scene:
     true_mean: Float[Array, ""]
     outline: Spline
     anatomy: Image
-    anatomy_window: Window = static()
+    anatomy_window: Grid = static()
 
 
 def standard_geometry(ndim: int, size: int, views: int, voxel: float = 4.0) -> SpectGeometry:
@@ -155,8 +155,8 @@ def _edge_contrast(anatomy: np.ndarray, region: np.ndarray) -> float:
     return contrast
 
 
-def window_of(region: Image) -> Window:
+def window_of(region: Image) -> Grid:
     indices = np.argwhere(np.asarray(region.values) > 0.5)
     start = np.maximum(indices.min(axis=0) - 9, 0)
     shape = np.minimum(indices.max(axis=0) + 10, region.grid.shape) - start
-    return Window(region.grid, tuple(start.tolist()), region.grid.window(start.tolist(), shape.tolist()))
+    return region.grid.window(start.tolist(), shape.tolist())

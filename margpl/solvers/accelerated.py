@@ -9,8 +9,9 @@ from jaxtyping import Array, Bool, Float, Int
 from numpy.typing import ArrayLike
 
 from margpl.numerics import divide
-from margpl.penalties.quadratic import LocalModel, Penalty
+from margpl.penalties.quadratic import LocalModel, Penalty, with_beta
 from margpl.projectors.projector import Projector
+from margpl.pytrees import repeat_while
 from margpl.solvers import anderson
 from margpl.solvers.convergence import REMEMBERED_MOVES, move_size, remaining_error
 from margpl.solvers.epoch import epoch
@@ -22,55 +23,67 @@ FIRST_STEP_SIZE = 1.6  # In EM steps. Two is the limit of stability.
 PASSES_PER_ITERATION = 2
 MOST_ITERATIONS = 200
 TOLERANCE = 0.004
+LEAST_EXTRAPOLATED = 1 / 3  # Of a voxel's value, which keeps it positive.
 FRACTIONS_TRIED = (1.0, 0.5, 0.15)
 
 
 class State(NamedTuple):
+    """`moves` are the sizes of the last ones, newest first."""
+
     image: Float[Array, "*grid"]
     expected: Float[Array, "view *bins"]
-    history: anderson.History
     step_size: Float[Array, ""]
     moves: Float[Array, " move"]
     iteration: Int[Array, ""]
 
 
 @jax.jit
-def init(likelihood: Likelihood, start: Start) -> State:
-    return State(
+def init(likelihood: Likelihood, start: Start) -> tuple[State, anderson.History]:
+    state = State(
         image=start.image,
         expected=likelihood.expected(start.image),
-        history=anderson.init(start.image.size),
         step_size=jnp.asarray(FIRST_STEP_SIZE, float),
         moves=jnp.zeros(REMEMBERED_MOVES),
         iteration=jnp.zeros((), int),
     )
+    return state, anderson.init(start.image.size)
 
 
 @jax.jit
-def step(likelihood: Likelihood, penalty: Penalty, start: Start, state: State) -> State:
+def _local_model(penalty: Penalty, image: Float[Array, "*grid"], start: Start) -> LocalModel:
+    """In one form for all penalties, so that `step` compiles once."""
+    quadratic, tilt = penalty.quadratic_at(image, start.sensitivity > 0)
+    return LocalModel(
+        with_beta(quadratic, jnp.asarray(quadratic.beta, image.dtype)), tilt + jnp.zeros_like(image)
+    )
+
+
+@jax.jit
+def step(
+    likelihood: Likelihood, model: LocalModel, start: Start, state: State, history: anderson.History
+) -> tuple[State, anderson.History]:
     """One iteration. The objective, with the penalty's local model in it, never falls."""
-    image = state.image
-    model = penalty.quadratic_at(image, start.sensitivity > 0)
+    image, is_extrapolated = state.image, history.length > 0
     swept, shortfall = epoch(likelihood, model, start.sensitivity, image, state.expected, state.step_size)
     metric = jnp.sqrt(divide(start.sensitivity, start.image + start.mean_activity))
-    history, mixed = anderson.step(state.history, swept, (swept - image) * metric)
+    history, mixed = anderson.step(history, swept, (swept - image) * metric)
 
-    direction = jnp.maximum(mixed, swept / 3) - image
+    direction = jnp.maximum(mixed, LEAST_EXTRAPOLATED * swept) - image
     change = likelihood.projector.forward(direction)
     fraction = _best_fraction(likelihood, model, state, direction, change)
     # A failure is first blamed on the extrapolation. Without one, the steps were too long.
-    overshot = (fraction < 1) & (state.history.length == 0)
+    overshot = (fraction < 1) & ~is_extrapolated
     # Neither shorter steps nor a failed move may pass for convergence.
     move = move_size(direction, start) * shortfall * FIRST_STEP_SIZE / state.step_size
     move = jnp.where(fraction == 0, jnp.maximum(move, state.moves[0] / 2), move)
-    return State(
+    state = State(
         image=image + fraction * direction,
         expected=jnp.maximum(state.expected + fraction * change, likelihood.additive),
-        history=history._replace(length=jnp.where(overshot | (fraction == 0), 0, history.length)),
         step_size=jnp.where(overshot, state.step_size / 2, state.step_size),
         moves=jnp.roll(state.moves, 1).at[0].set(move),
         iteration=state.iteration + 1,
     )
+    return state, history._replace(length=jnp.where(overshot | (fraction == 0), 0, history.length))
 
 
 def _best_fraction(
@@ -105,7 +118,7 @@ def reconstruct(
     projector: Projector,
     penalty: Penalty,
     *,
-    additive: ArrayLike = 0.0,
+    additive: ArrayLike | None = None,
     start: Start | None = None,
     tolerance: float = TOLERANCE,
     max_iterations: int = MOST_ITERATIONS,
@@ -115,7 +128,8 @@ def reconstruct(
     """Maximize ln f(Y|λ) − penalty(λ) over λ ≥ 0, where Y ~ Poisson(A λ + additive) (the paper's eq. 1).
 
     Args:
-        additive: Expected counts that do not come from λ, such as scatter.
+        additive: Expected counts that do not come from λ, such as scatter. Default: the scan's own
+            scatter, if the projector is from `scan_projector`.
         start: The result of `warm_start`, if it is at hand.
         tolerance: Stop when the estimated error is this fraction of the background activity.
         max_iterations: Give up after this many, with `converged` False. Each takes two passes.
@@ -124,22 +138,24 @@ def reconstruct(
     """
     likelihood = poisson_likelihood(counts, projector, additive, subsets)
     start = warm_start(counts, projector, additive=additive) if start is None else start
-    if progress is None:
-        return solve(likelihood, penalty, start, tolerance, max_iterations)
-    state = init(likelihood, start)
-    while _unfinished(state, tolerance, max_iterations):
-        state = step(likelihood, penalty, start, state)
-        progress(_result(state, tolerance))
-    return _result(state, tolerance)
+    return solve(likelihood, penalty, start, tolerance, max_iterations, progress)
 
 
-@jax.jit
 def solve(
-    likelihood: Likelihood, penalty: Penalty, start: Start, tolerance: float, max_iterations: int
+    likelihood: Likelihood,
+    penalty: Penalty,
+    start: Start,
+    tolerance: float,
+    max_iterations: int,
+    progress: Callable[[Reconstruction], object] | None = None,
 ) -> Reconstruction:
-    state = jax.lax.while_loop(
-        lambda state: _unfinished(state, tolerance, max_iterations),
-        lambda state: step(likelihood, penalty, start, state),
-        init(likelihood, start),
+    def iterate(so_far: tuple[State, anderson.History]) -> tuple[State, anderson.History]:
+        state, history = step(likelihood, _local_model(penalty, so_far[0].image, start), start, *so_far)
+        if progress:
+            progress(_result(state, tolerance))
+        return state, history
+
+    state, _ = repeat_while(
+        lambda so_far: _unfinished(so_far[0], tolerance, max_iterations), iterate, init(likelihood, start)
     )
     return _result(state, tolerance)

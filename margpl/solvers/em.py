@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
-from margpl.numerics import divide
+from margpl.numerics import add_up, divide
 from margpl.penalties.quadratic import Penalty
 from margpl.projectors.projector import Projector
 from margpl.solvers.likelihood import Likelihood, poisson_likelihood
@@ -18,20 +18,21 @@ def flat_image(likelihood: Likelihood, sensitivity: Float[Array, "*grid"]) -> Fl
 
 
 def osem_pass(
-    likelihood: Likelihood, image: Float[Array, "*grid"], least_factor: float = 0.0
+    likelihood: Likelihood,
+    sensitivities: Float[Array, "subset *grid"],
+    image: Float[Array, "*grid"],
+    least_factor: float = 0.0,
 ) -> Float[Array, "*grid"]:
     """One update from each subset. None multiplies a voxel by less than `least_factor`."""
-    views, *bins = likelihood.projector.data_shape
 
-    def update(image: Array, members: Array) -> tuple[Array, None]:
-        used = jnp.broadcast_to((members < views).reshape(-1, *[1] * len(bins)), (len(members), *bins))
-        members %= views
-        ratio = likelihood.counts[members] / likelihood.expected(image, members)
-        seen = likelihood.projector.adjoint(used.astype(float), members)
-        factor = divide(likelihood.projector.adjoint(used * ratio, members), seen)
-        return image * jnp.where(seen > 0, jnp.maximum(factor, least_factor), 1), None
+    def update(image: Array, subset: tuple[Array, Array]) -> tuple[Array, None]:
+        members, sensitivity = subset
+        views = members % len(likelihood.counts)
+        ratio = likelihood.counts[views] / likelihood.expected(image, views)
+        factor = divide(likelihood.from_subset(ratio, members), sensitivity)
+        return image * jnp.where(sensitivity > 0, jnp.maximum(factor, least_factor), 1), None
 
-    return jax.lax.scan(update, image, likelihood.subset_table)[0]
+    return jax.lax.scan(update, image, (likelihood.subset_table, sensitivities))[0]
 
 
 def _stopped_early(image: Float[Array, "*grid"], passes: ArrayLike) -> Reconstruction:
@@ -39,7 +40,12 @@ def _stopped_early(image: Float[Array, "*grid"], passes: ArrayLike) -> Reconstru
 
 
 def osem(
-    counts: ArrayLike, projector: Projector, iterations: ArrayLike, subsets: int, *, additive: ArrayLike = 0.0
+    counts: ArrayLike,
+    projector: Projector,
+    iterations: ArrayLike,
+    subsets: int,
+    *,
+    additive: ArrayLike | None = None,
 ) -> Reconstruction:
     """Ordered-subsets EM (Hudson and Larkin, 1994) from a flat image. With one subset it is MLEM."""
     return _osem(poisson_likelihood(counts, projector, additive, subsets), iterations)
@@ -47,13 +53,21 @@ def osem(
 
 @jax.jit
 def _osem(likelihood: Likelihood, iterations: int) -> Reconstruction:
-    start = flat_image(likelihood, likelihood.projector.adjoint(jnp.ones_like(likelihood.counts)))
-    image = jax.lax.fori_loop(0, iterations, lambda _, image: osem_pass(likelihood, image), start)
-    return _stopped_early(image, 0.5 + 1.5 * iterations)
+    sensitivities = likelihood.subset_sensitivities()
+    start = flat_image(likelihood, add_up(sensitivities))
+    image = jax.lax.fori_loop(
+        0, iterations, lambda _, image: osem_pass(likelihood, sensitivities, image), start
+    )
+    return _stopped_early(image, 0.5 + iterations)
 
 
 def de_pierro(
-    counts: ArrayLike, projector: Projector, penalty: Penalty, iterations: int, *, additive: ArrayLike = 0.0
+    counts: ArrayLike,
+    projector: Projector,
+    penalty: Penalty,
+    iterations: int,
+    *,
+    additive: ArrayLike | None = None,
 ) -> Reconstruction:
     """De Pierro's modified EM (1995): slow, but each iteration provably raises the objective."""
     return _de_pierro(poisson_likelihood(counts, projector, additive), penalty, iterations)

@@ -13,6 +13,9 @@ MOST_INNER_ITERATIONS = 1000
 # A ray with a stray count pulls without bound as its voxels near zero. These keep that far off in an epoch,
 # and never bind near the maximum.
 LEAST_FACTOR, MOST_RATIO_GROWTH = 0.1, 1.5
+# EM's steps are in proportion to the voxel. So that one near zero can recover, it steps as if it had this
+# share of its neighbours' activity, and gave this many counts.
+NEIGHBOURS_SHARE, LEAST_COUNTS = 0.25, 1e-3
 
 
 def epoch(
@@ -29,14 +32,15 @@ def epoch(
     """
     projector, views = likelihood.projector, len(expected)
     anchor_ratio = likelihood.counts / expected
-    pulled, strongest = likelihood.back_project(anchor_ratio)
-    anchor_gradient = pulled - sensitivity
-    diagonal = penalty.quadratic.diagonal()
+    back_projected, strongest = likelihood.back_project(anchor_ratio)
+    anchor_gradient = back_projected - sensitivity
+    diagonal, hessian = penalty.quadratic.diagonal(), penalty.quadratic.hessian()
     # A voxel that lives on a few rays feels their subset strongly, and takes steps to suit that one.
     rate = divide(step_size, jnp.maximum(strongest, sensitivity))
 
-    # EM's steps are in proportion to the voxel. So that one near zero can recover, its neighbours count too.
-    headroom = 0.25 * smoothed(anchor, sensitivity > 0) + divide(jnp.array(1e-3), sensitivity)
+    headroom = NEIGHBOURS_SHARE * smoothed(anchor, sensitivity > 0) + divide(
+        jnp.array(LEAST_COUNTS), sensitivity
+    )
     stiffness = jnp.max(diagonal * anchor * rate)
     inner_iterations = jnp.clip(stiffness**0.6, 1, MOST_INNER_ITERATIONS).astype(int)
     # n iterations of FISTA go about as far as n + n²/8 plain ones.
@@ -46,17 +50,17 @@ def epoch(
         """Roughly maximize gradient·δ − δ²/(2 reach) − penalty(image + δ), by FISTA."""
         reach = jnp.maximum(image, headroom) * rate
         damping = 1 / (1 + 1.5 * diagonal * reach)
-        pull = gradient - penalty.gradient(image)
+        ascent = gradient - hessian(image) - penalty.tilt
 
         def project(change: Array) -> Array:
             return jnp.maximum(change, LEAST_FACTOR * anchor - image)
 
         def refine(count: int, changes: tuple[Array, Array]) -> tuple[Array, Array]:
             change, ahead = changes
-            better = project(ahead + damping * (reach * (pull - penalty.quadratic.gradient(ahead)) - ahead))
+            better = project(ahead + damping * (reach * (ascent - hessian(ahead)) - ahead))
             return better, better + count / (count + 3) * (better - change)
 
-        first = project(damping * reach * pull)
+        first = project(damping * reach * ascent)
         return image + jax.lax.fori_loop(1, inner_iterations, refine, (first, first))[0]
 
     def update(image: Array, members: Array) -> tuple[Array, None]:

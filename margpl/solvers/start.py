@@ -8,12 +8,14 @@ from jaxtyping import Array, Bool, Float
 from numpy.typing import ArrayLike
 
 from margpl.geometry.neighbours import smoothed
-from margpl.numerics import Scalar, divide
+from margpl.numerics import Scalar, add_up, divide
 from margpl.projectors.projector import Projector
 from margpl.solvers.em import flat_image, osem_pass
 from margpl.solvers.likelihood import Likelihood, poisson_likelihood
 
-START_PASSES = 2.0
+START_PASSES = 1.5
+LEAST_FACTOR = 0.3  # With few counts a subset can miss a voxel altogether, and must not wipe it out.
+LEAST_TRUES_SHARE = 0.05
 OBJECT_THRESHOLD = 0.1
 
 
@@ -44,18 +46,21 @@ class Start(NamedTuple):
         return relative_beta * divide(self.mean_sensitivity, self.mean_activity)
 
 
-def warm_start(counts: ArrayLike, projector: Projector, *, additive: ArrayLike = 0.0) -> Start:
+def warm_start(counts: ArrayLike, projector: Projector, *, additive: ArrayLike | None = None) -> Start:
     """One smoothed OSEM pass, and the scales that `reconstruct` and the relative β need."""
     return _warm_start(poisson_likelihood(counts, projector, additive))
 
 
 @jax.jit
 def _warm_start(likelihood: Likelihood) -> Start:
-    sensitivity = likelihood.projector.adjoint(jnp.ones_like(likelihood.counts))
+    sensitivity = add_up(sensitivities := likelihood.subset_sensitivities())
     field = sensitivity > 0
-    # With few counts a subset can miss a voxel altogether, and must not wipe it out.
-    from_image = jnp.maximum(1 - divide(likelihood.additive.sum(), likelihood.counts.sum()), 0.05)
-    rough = osem_pass(likelihood, from_image * flat_image(likelihood, sensitivity), least_factor=0.3)
+    from_image = jnp.maximum(
+        1 - divide(likelihood.additive.sum(), likelihood.counts.sum()), LEAST_TRUES_SHARE
+    )
+    rough = osem_pass(
+        likelihood, sensitivities, from_image * flat_image(likelihood, sensitivity), LEAST_FACTOR
+    )
     image = smoothed(rough, field)
 
     def mean(values: Array, where: Array) -> Array:

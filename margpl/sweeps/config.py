@@ -31,7 +31,7 @@ from margpl.simulation.scene import FINENESS, LOW_ENERGY_COLLIMATOR, PET_BLUR_MM
 
 T = TypeVar("T")
 DEFAULT_MRI_NOISE = 0.25
-SCALAR_PRIORS = [name for name, value in vars(Priors()).items() if isinstance(value, float)]
+SCALAR_PRIORS = [name for name, value in vars(Priors()).items() if not isinstance(value, tuple)]
 PRIOR = "prior_"  # Begins the name of a prior's column.
 PET_RADIUS_MM = 400.0
 PET_WATER_PER_CM = 0.096

@@ -20,7 +20,7 @@ ACCELERATOR_RUNS = 1000
 
 def batch_size(scene: Scene, variants: int, knots: int, runs: int) -> int:
     """How many runs a device takes at once. It does not depend on how many devices there are."""
-    grid, window = scene.projector.grid, scene.anatomy_window.grid
+    grid, window = scene.projector.grid, scene.anatomy_window
     floats = math.prod(grid.shape) * (60 + 8 * variants + 4 * knots) + 8 * math.prod(
         scene.projector.data_shape
     )

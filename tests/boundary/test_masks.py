@@ -42,7 +42,7 @@ def test_coarse_voxels_hold_the_volume_of_a_thin_shape_as_it_swells_and_moves():
     tube = np.sqrt(TORUS.values.sum() * 1.5 / (2 * np.pi**2 * RING))
     for push in (-1.0, 0.0, 1.0):
         changed = shape.reshaped(np.full(32, push, "f4")).placed(shape.centre + 1, turn)
-        fractions, _ = fractions_and_distances(mp.Boundary.exact(changed), coarse)
+        fractions, _ = fractions_and_distances([changed], coarse.lattice)
         expected = 2 * np.pi**2 * RING * (tube + push) ** 2
         np.testing.assert_allclose([fractions.sum() * 64, changed.size()], expected, rtol=0.03)
 
@@ -89,7 +89,9 @@ def test_the_order_of_masks_that_touch_changes_nothing():
 def test_thin_ridges_keep_their_share_of_a_masks_area():
     ridges = (Y > 0) & (Y < 20) & (np.floor(X) % 8 < 2)
     comb = (np.abs(X) < 24) & (((Y < 0) & (Y > -20)) | ridges)
-    fractions, _ = fractions_and_distances(mp.mask_boundary(mp.Image(1.0 * comb, PLANE)), PLANE)
+    fractions, _ = fractions_and_distances(
+        mp.mask_boundary(mp.Image(1.0 * comb, PLANE)).shapes, PLANE.lattice
+    )
     assert float(fractions[0][Y > 2].sum()) == pytest.approx(comb[Y > 2].sum(), rel=0.05)
 
 

@@ -87,7 +87,7 @@ def test_tissue_outside_the_grid_attenuates_on_its_own_side():
 @pytest.mark.parametrize("tolerance", [0.01, 0.001])
 def test_the_blur_keeps_its_tolerance(tolerance):
     sigmas = np.linspace(1, 6, 200)
-    widths, shares = gaussian_mixture(sigmas[None], 1.0, tolerance)
+    widths, shares = gaussian_mixture(mp.Collimator(1.0, 1.0), sigmas[None] - 1, 1.0, tolerance)
     mixed = shares[0].T @ np.asarray(blur_matrices(widths, 81))[:, 40]
     exact = np.exp(-0.5 * (np.arange(-40, 41) / sigmas[:, None]) ** 2) / sigmas[:, None] / np.sqrt(2 * np.pi)
     assert tolerance / 3 < np.abs(mixed - exact).sum(axis=1).max() < 1.05 * tolerance

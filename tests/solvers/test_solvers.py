@@ -67,7 +67,7 @@ def test_a_run_that_is_cut_short_says_so():
     result = mp.reconstruct(
         scan(1e5), projector, mp.Quadratic(mp.uniform_weights(projector.grid), 0.0), max_iterations=6
     )
-    assert not result.converged and result.error > 0.01 and result.passes == 14.5
+    assert not result.converged and result.error > 0.01 and result.passes == 14
 
 
 def test_no_counts_give_an_empty_image():

@@ -1,6 +1,5 @@
 """The rivals that only make an image, once the mask and the MRI are registered to the scan."""
 
-import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,7 +14,7 @@ from margpl.methods.table import METHODS, Prepared
 from margpl.rivals.compartments import Compartments
 from margpl.rivals.wide_volume import wide_volume_means
 from margpl.sweeps.table import Row
-from margpl.uptake import UptakeGauge, uptake_gauge
+from margpl.uptake import uptake_gauge
 
 # Iterations for the first two, and relative β for the others. They lie around the best of a wider grid.
 SETTINGS_TRIED = {
@@ -32,14 +31,6 @@ SETTINGS_TRIED = {
 }
 SOLVER = mp.Options(iterations=25)
 
-# Under `jit` these work on the whole grid, and so do not compile again for each region's window.
-_gauge = jax.jit(uptake_gauge, static_argnames="grid")
-
-
-@functools.partial(jax.jit, static_argnames=("method", "grid"))
-def _model(method: str, side: Any, grid: mp.Grid, level: jax.Array, gauge: UptakeGauge) -> Any:
-    return METHODS[method].model(side, models.Scale(grid, level, gauge, excess_blur=()), SOLVER)[0]
-
 
 def _solve(method: str, problem: mp.Problem, model: Any, setting: float) -> mp.Reconstruction:
     if METHODS[method].has_beta:
@@ -54,11 +45,11 @@ def penalized(study: mp.SimulatedStudy, settings: Mapping[str, Sequence[float]])
     problem = study.problem()
     grid = problem.projector.grid
     boundary, anatomy, _ = mp.register_to_scan(problem, study.boundary(), study.anatomy)
-    gauge, regions = _gauge(boundary, grid), Compartments.of(boundary, grid, body_share(problem))
+    gauge, regions = uptake_gauge(boundary, grid), Compartments.of(boundary, grid, body_share(problem))
     sides = {None: None, "boundary": boundary, "anatomy": mp.resample(anatomy, grid)}
-    rows = []
+    rows, scale = [], models.Scale(problem.projector, problem.start.mean_activity, gauge)
     for method, own_settings in settings.items():
-        model = _model(method, sides[METHODS[method].needs], grid, problem.start.mean_activity, gauge)
+        model, _ = METHODS[method].model(sides[METHODS[method].needs], scale, SOLVER)
         for setting in own_settings:
             result = _solve(method, problem, model, setting)
             converged = bool(result.converged) if METHODS[method].has_beta else None

@@ -11,7 +11,7 @@ from margpl.checks.arrays import as_cube, ratio
 from margpl.checks.elements import brief, lasting
 from margpl.checks.elements.detector import Detector
 from margpl.projectors.pet import PetProjector
-from margpl.projectors.projector import Projector, innermost
+from margpl.projectors.projector import Projector, innermost, is_list_mode
 from margpl.projectors.spect import SpectProjector
 
 
@@ -31,7 +31,7 @@ def faulty_elements(counts: ArrayLike, projector: Projector, additive: ArrayLike
     values = np.array(counts, np.float32)
     # Counts that are not valid are the likelihood's to refuse.
     is_valid = values.shape == shape and np.shape(additive) in ((), shape) and np.isfinite(values).all()
-    has_views = len(shape) > 1 and shape[0] > 1 and not getattr(scanner, "is_list_mode", False)
+    has_views = len(shape) > 1 and shape[0] > 1 and not is_list_mode(scanner)
     if not (is_valid and has_views and values.min() >= 0):
         return FaultyElements(np.ones(values.shape, bool), [])
     flat = np.asarray(projector.forward(jnp.ones(projector.grid.shape)), np.float32)

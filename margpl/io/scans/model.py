@@ -2,10 +2,12 @@
 
 import math
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from margpl.errors import InputError
+from margpl.geometry.grid import Grid
 from margpl.geometry.image import Image
 from margpl.io.scans.calibration import view_factors
 from margpl.io.scans.model_size import require_model_fits
@@ -15,7 +17,8 @@ from margpl.projectors.attenuation import TISSUE_PER_CM, attenuation_per_mm
 from margpl.projectors.collimator import Collimator
 from margpl.projectors.pet import pet_projector
 from margpl.projectors.pet_geometry import PetGeometry
-from margpl.projectors.projector import Projector
+from margpl.projectors.projector import Projector, WithScatter
+from margpl.projectors.rotation import size_like
 from margpl.projectors.scaled import scaled_projector
 from margpl.projectors.spect import spect_projector, width_to_hold
 from margpl.projectors.spect_geometry import SpectGeometry
@@ -32,9 +35,11 @@ def scan_projector(
     norm: Float[Array, "view *bins"] | None = None,
     width: int | None = None,
     voxel: float | None = None,
+    grid: Grid | None = None,
 ) -> Projector:
     """`spect_projector` or `pet_projector`, with each view's duration and decay.
 
+    It carries the scan's own `scatter`, which solvers and `Problem.of` use unless given another `additive`.
     It refuses a model too large for the memory, and an orbit or orientation that `mu` contradicts.
 
     Args:
@@ -42,6 +47,7 @@ def scan_projector(
         norm: Each bin's efficiency, which multiplies its expected counts.
         width: Voxels across the image. Default: enough for the detector, and for the tissue in `mu`.
         voxel: For PET, the voxels' width in mm. Default: that of a bin.
+        grid: In place of those two: the voxels to model, such as `body_grid` gives.
     """
     geometry = scan.geometry if mu is None else scan.geometry.placed_on(mu.grid)
     if mu is not None and mu.grid.ndim != len(geometry.data_shape):
@@ -53,21 +59,33 @@ def scan_projector(
             "The attenuation map and the scan's field of view do not overlap. "
             "Give the CT that was taken with this scan, at the same bed position."
         )
+    projector: Projector
     if isinstance(geometry, PetGeometry):
-        require_model_fits(geometry, geometry.grid(width, voxel), mu)
-        return pet_projector(
-            geometry, mu=mu, norm=norm, blur=pet_blur(blur), grid=geometry.grid(width, voxel)
-        )
-    if voxel is not None:
+        require_model_fits(geometry, grid := grid or geometry.grid(width, voxel), mu)
+        projector = pet_projector(geometry, mu=mu, norm=norm, blur=pet_blur(blur), grid=grid)
+    elif voxel is not None:
         raise InputError("A SPECT image has the detector's pixel size. --voxel is for PET.")
+    else:
+        require_model_fits(geometry, whole := spect_grid(geometry, mu, width), mu)
+        if mu is not None and scan.writer is not None:
+            attenuation_per_mm(
+                mu
+            )  # A map in other units is refused for that, before it is taken as evidence.
+            _require_map_fits(scan, geometry, mu)
+        projector = spect_projector(
+            geometry, mu=mu, collimator=blur, width=whole.shape[0], grid=grid, exposures=view_factors(scan)
+        )
+        projector = projector if norm is None else scaled_projector(projector, norm)
+    if scan.scatter is None:
+        return projector
+    return WithScatter(projector, jnp.asarray(scan.scatter, float), isinstance(geometry, SpectGeometry))
+
+
+def spect_grid(geometry: SpectGeometry, mu: Image | None, width: int | None) -> Grid:
+    """The whole image's: by default, wide enough for the detector and for the tissue."""
     if width is None and mu is not None:
-        width = width_to_hold(geometry, Image(mu.values > TISSUE_PER_CM, mu.grid))
-    require_model_fits(geometry, geometry.grid(width), mu)
-    if mu is not None and scan.writer is not None:
-        attenuation_per_mm(mu)  # A map in other units is refused for that, before it is taken as evidence.
-        _require_map_fits(scan, geometry, mu)
-    projector = spect_projector(geometry, mu=mu, collimator=blur, width=width, exposures=view_factors(scan))
-    return projector if norm is None else scaled_projector(projector, norm)
+        width = width_to_hold(geometry, Image(np.asarray(mu.values) > TISSUE_PER_CM, mu.grid))
+    return geometry.grid(size_like(geometry.bins, width or geometry.bins))
 
 
 def _require_map_fits(scan: Scan, geometry: SpectGeometry, mu: Image) -> None:
