@@ -51,6 +51,9 @@ def main(
         Path | None, typer.Option(help="That of one with STIR and libparallelproj.")
     ] = None,
     gate_python: Annotated[Path | None, typer.Option(help="That of one with GATE 10 (opengate).")] = None,
+    release: Annotated[
+        Path | None, typer.Option(help="A checkout of an earlier release, to time too.")
+    ] = None,
     data: Annotated[
         Path | None,
         typer.Option(help="A folder with the data sets that a target names."),
@@ -77,7 +80,19 @@ def main(
     for target in [each for name in targets or CLAIMS for each in (SPEED if name == "speed" else [name])]:
         began = time.perf_counter()
         importlib.import_module(MODULES[target]).main(
-            Run(out, quick, seed, peer_python, stir_python, data, part or (), cache, share, gate_python)
+            Run(
+                out,
+                quick,
+                seed,
+                peer_python,
+                stir_python,
+                data,
+                part or (),
+                cache,
+                share,
+                gate_python,
+                release,
+            )
         )
         seconds = round(time.perf_counter() - began)
         record = {

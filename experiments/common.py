@@ -35,6 +35,7 @@ class Run:
     cache: Path | None = None
     share: tuple[int, int] = (1, 1)
     gate_python: Path | None = None
+    release: Path | None = None
 
     def public_data(self) -> Path:
         if self.data is None:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, dataclass_transform
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool
+from jaxtyping import Array, Bool, Int
 
 T = TypeVar("T")
 
@@ -70,6 +70,15 @@ def repeat_while(condition: Callable[[T], Bool[Array, ""]], body: Callable[[T], 
             return state
         state = body(state)
     return jax.lax.while_loop(condition, body, state)
+
+
+def unfused(compute: Callable[[], T], index: Int[Array, ""]) -> T:
+    """A branch that is always taken, since `index` is not negative, and whose result is stored.
+
+    XLA would fuse across anything less, and so gather values and not rows, or compute them many times over.
+    """
+    shapes = jax.eval_shape(compute)
+    return jax.lax.cond(index >= 0, compute, lambda: jax.tree.map(jnp.zeros_like, shapes))
 
 
 def choose(condition: Bool[Array, ""], if_true: T, if_false: T) -> T:

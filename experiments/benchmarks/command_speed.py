@@ -1,60 +1,75 @@
-"""Whole commands, cold and warm, at several sizes; and the default one beside PyTomography's OSEM."""
+"""Whole commands: the first run, a rerun and the next patient, beside PyTomography and an earlier release."""
 
-import dataclasses
 import json
 import tempfile
 from pathlib import Path
 
-import numpy as np
-from scipy import ndimage
-
-import margpl as mp
-from experiments.benchmarks.timing import COLLIMATOR, SpectJob, run_peer, time_command
+from experiments.benchmarks import trunk
+from experiments.benchmarks.timing import run_peer, time_command
 from experiments.common import Run
 from margpl.sweeps.table import Row
 
-COUNTS = 1e7
+PEER_EPOCHS, SUBSETS = 3, 10
+OSEM_EPOCHS = (1, 41)  # The difference leaves out what a run costs whatever its length.
 
 
 def main(run: Run) -> None:
-    rows = [cold_and_warm("demo", ["demo"])]
-    for size, views, slices, anatomy in run.size(
-        [(67, 61, 45, 128), (128, 120, 128, 256)], [(32, 12, 24, 64)]
-    ):
-        job = SpectJob.of(size, views, run.seed, slices)
-        if views % 2:  # Odd sizes come with a non-circular orbit.
-            radii = 280 + 30 * np.cos(2 * np.array(job.geometry.angles))
-            job = job._replace(geometry=dataclasses.replace(job.geometry, radii=radii))
-        with tempfile.TemporaryDirectory() as folder:
-            counts, arguments = write_study(job, anatomy, Path(folder), run.seed)
-            name = f"reconstruct {size} x {size} x {slices}, {views} views, MRI {anatomy} cubed"
-            rows.append(cold_and_warm(name, arguments))
-            job.save(folder, counts=counts, subsets=min(10, views))
-            peer = run_peer(run.peer_python, "--peer-python", "pytomography_osem.py", folder)["seconds"]
-            rows[-1] |= {"peer_osem_s": peer, "ratio": peer / rows[-1]["cold_s"]}
-    run.table("command_speed", rows)
-
-
-def write_study(job: SpectJob, anatomy: int, folder: Path, seed: int) -> tuple[np.ndarray, list]:
-    counts = job.counts(job.projector(), COUNTS / np.prod(job.geometry.data_shape), seed)
-    region = job.phantom.region
-    centre = region.grid.to_world(ndimage.center_of_mass(region.values))
-    grid = mp.Grid.centred((anatomy,) * 3, 256 / anatomy, centre + 20)
-    inside = ndimage.gaussian_filter(1.0 * (np.asarray(mp.resample(region, grid)) > 0.5), 1)
-    mri = inside + 0.25 * np.random.default_rng(seed).standard_normal(grid.shape, "f4")
-    mp.write_image(folder / "mri.nii", mp.Image(mri, grid))
-    mp.write_image(folder / "mu.nii", job.phantom.mu)
-    mp.write_projections(folder / "scan.hs", mp.Scan(counts, job.geometry))
-    physics = ["--mu", folder / "mu.nii", "--psf", f"{COLLIMATOR.slope},{COLLIMATOR.sigma0}"]
-    region_options = ["--anatomy", folder / "mri.nii", "--seed", ",".join(map(str, centre))]
-    return counts, ["reconstruct", folder / "scan.hs", *physics, *region_options]
-
-
-def cold_and_warm(name: str, arguments: list) -> Row:
-    with tempfile.TemporaryDirectory() as folder:
-        cold, warm = (
-            time_command([*arguments, "--out", Path(folder, out)], Path(folder, "cache")) for out in "ab"
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        rows = [demo(run, folder)] if not run.quick else []
+        first, following = (
+            trunk.write_patient(patient, *run.size((128, 120), (32, 20)), folder / label, run.seed)
+            for label, patient in [("first", trunk.FIRST), ("next", trunk.NEXT)]
         )
-        record = json.loads(Path(folder, "a", "run.json").read_text())
-    times = {"cold_s": cold["seconds"], "warm_s": warm["seconds"], "peak_gb": cold["peak_gb"]}
-    return {"command": name, "converged": record["converged"], "passes": record["passes"]} | times
+        first.job.save(name, counts=first.counts, subsets=SUBSETS, epochs=PEER_EPOCHS)
+        epoch, pair = (
+            run_peer(run.peer_python, "--peer-python", f"pytomography_{script}.py", name)
+            for script in ("osem", "projector")
+        )
+        for region in first.regions:
+            row = default_runs(first, following, region, folder)
+            rows.append(row | {"peer_s": epoch["epoch_s"], "over_peer": row["next_s"] / epoch["epoch_s"]})
+        seconds = osem_epoch(first, folder)
+        found = {"rerun_s": seconds, "peer_s": pair["pair_s"], "ratio": pair["pair_s"] / seconds}
+        run.table("command_speed", [*rows, {"work": "one OSEM epoch"} | found])
+
+
+def demo(run: Run, folder: Path) -> Row:
+    def seconds(cache: str, checkout: Path | None = None) -> float:
+        return time_command(["demo", "--out", tempfile.mkdtemp(dir=folder)], folder / cache, checkout)[
+            "seconds"
+        ]
+
+    row = {"work": "demo", "first_s": seconds("cache-demo"), "rerun_s": seconds("cache-demo")}
+    if run.release:
+        earlier = seconds("cache-release", run.release)
+        row |= {"peer_s": earlier, "over_peer": row["first_s"] / earlier}
+    return row
+
+
+def default_runs(first: trunk.Written, following: trunk.Written, region: str, folder: Path) -> Row:
+    """All share one cache of compiled code, which begins empty."""
+    times = {
+        label: time_command(
+            ["reconstruct", *patient.scan, *patient.regions[region], "--out", folder / f"{region}-{label}"],
+            folder / f"cache-{region}",
+        )
+        for label, patient in [("first", first), ("rerun", first), ("next", following)]
+    }
+    record = json.loads((folder / f"{region}-next" / "run.json").read_text())
+    return (
+        {"work": f"default run from a {region}"}
+        | {f"{label}_s": each["seconds"] for label, each in times.items()}
+        | {"next_over_rerun": times["next"]["seconds"] / times["rerun"]["seconds"]}
+        | {"peak_gb": times["next"]["peak_gb"], "first_peak_gb": times["first"]["peak_gb"]}
+        | {name: record[name] for name in ("converged", "passes")}
+    )
+
+
+def osem_epoch(patient: trunk.Written, folder: Path) -> float:
+    command = ["reconstruct", *patient.scan, "--method", "osem", "--subsets", SUBSETS, "--overwrite"]
+    _, few, many = (
+        time_command([*command, "--iterations", epochs, "--out", folder / "osem"], folder / "cache-mask")
+        for epochs in (OSEM_EPOCHS[0], *OSEM_EPOCHS)
+    )
+    return (many["seconds"] - few["seconds"]) / (OSEM_EPOCHS[1] - OSEM_EPOCHS[0])

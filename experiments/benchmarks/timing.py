@@ -96,11 +96,14 @@ def beside_peer(name: str, own: dict, peer: dict, projections: Any, folder: str)
     }
 
 
-def time_command(arguments: Sequence[Any], cache: Path) -> dict[str, float]:
-    """The wall time and the peak memory of a margpl command, with this cache of compiled code."""
+def time_command(arguments: Sequence[Any], cache: Path, checkout: Path | None = None) -> dict[str, float]:
+    """The wall time and the peak memory of a margpl command, with this cache of compiled code.
+
+    With a `checkout`, it is that version's command.
+    """
     command = [sys.executable, "-c", _MEASURE, sys.executable, "-m", "margpl", *map(str, arguments)]
     environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(cache)}
-    peak, seconds = timed(lambda: int(subprocess.check_output(command, env=environment)))
+    peak, seconds = timed(lambda: int(subprocess.check_output(command, env=environment, cwd=checkout)))
     return {"seconds": seconds, "peak_gb": peak / _PER_GB}
 
 

@@ -49,6 +49,7 @@ def _within(grid: mp.Grid, centre: np.ndarray, semi_axes: tuple) -> np.ndarray:
 
 def write_patient(trunk: Trunk, size: int, views: int, folder: Path, seed: int) -> Written:
     rng, middle, scale = np.random.default_rng(seed), np.array(trunk.middle), 128 / size
+    folder.mkdir(exist_ok=True)
     lesion, bed = middle + trunk.lesion, middle * (0, 0, 1)
     ct = mp.Grid.centred(
         [round(n / scale) for n in (256, 256, trunk.ct_slices)], np.array([2, 2, 4]) * scale, bed

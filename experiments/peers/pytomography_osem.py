@@ -1,4 +1,4 @@
-"""Time three epochs of PyTomography's OSEM on the job in a folder, without reading files or starting up."""
+"""Time a few epochs of PyTomography's OSEM on the job in a folder, without reading files or starting up."""
 
 import json
 import time
@@ -9,5 +9,7 @@ from pytomography.likelihoods import PoissonLogLikelihood
 from pytomography_model import job, system_matrix
 
 began = time.perf_counter()
-OSEM(PoissonLogLikelihood(system_matrix(), torch.from_numpy(job["counts"])))(3, int(job["subsets"]))
-print(json.dumps({"seconds": time.perf_counter() - began}))
+OSEM(PoissonLogLikelihood(system_matrix(), torch.from_numpy(job["counts"])))(
+    int(job["epochs"]), int(job["subsets"])
+)
+print(json.dumps({"epoch_s": (time.perf_counter() - began) / int(job["epochs"])}))

@@ -1,6 +1,7 @@
 """The one description of an uncertain boundary: d(x) = m(x) + l(x)ᵀz with z ~ N(0, I), inside if d > 0."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -139,17 +140,14 @@ class Boundary:
 
         return dataclasses.replace(self, shapes=tuple(self.map_regions(move)))
 
-    @jax.jit
     def with_registration_error(self, shift_sd: Scalar, rotation_sd: Scalar | None = None) -> "Boundary":
         """Add a rigid error, with these standard deviations along (mm) and about (radians) each axis.
 
         By default the rotation is half a degree for each mm of shift.
         """
         rotation_sd = ROTATION_PER_MM * shift_sd if rotation_sd is None else rotation_sd
-        rigid = RIGID_PARAMETERS[self.ndim]
-        sds = jnp.where(jnp.arange(rigid) < self.ndim, shift_sd, rotation_sd)
-        columns = jnp.zeros((len(self.factor), rigid)).at[-rigid:].set(jnp.diag(sds))
-        return dataclasses.replace(self, factor=jnp.concatenate([self.factor, columns], axis=1))
+        sds = jnp.asarray(shift_sd, float), jnp.asarray(rotation_sd, float)
+        return dataclasses.replace(self, factor=_with_rigid_columns(self.factor, *sds, self.ndim))
 
     def region_at(self, region: int, points: Float[Array, "*points dim"]) -> tuple[Crossing, Array]:
         """One region's m, with its normal and curvature, and its l, at world points."""
@@ -187,3 +185,10 @@ class Boundary:
 @jax.jit
 def _on(boundary: Boundary, lattice: Lattice) -> LevelSet:
     return by_planes(boundary.at, lattice, axis=1)
+
+
+@functools.partial(jax.jit, static_argnames="ndim")
+def _with_rigid_columns(factor: Array, shift_sd: Array, rotation_sd: Array, ndim: int) -> Array:
+    rigid = RIGID_PARAMETERS[ndim]
+    sds = jnp.where(jnp.arange(rigid) < ndim, shift_sd, rotation_sd)
+    return jnp.concatenate([factor, jnp.pad(jnp.diag(sds), ((len(factor) - rigid, 0), (0, 0)))], axis=1)

@@ -129,4 +129,5 @@ class Penalty(Protocol):
 
 
 def with_beta(penalty: P, beta: Scalar) -> P:
-    return dataclasses.replace(cast(Any, penalty), beta=beta)
+    """As an array of one type, so that an int or a NumPy scalar compiles nothing."""
+    return dataclasses.replace(cast(Any, penalty), beta=jnp.asarray(beta, float))

@@ -18,9 +18,9 @@ from margpl.projectors.collimator import blur_matrices
 from margpl.projectors.pet_geometry import PetGeometry
 from margpl.projectors.pet_lines import Lines, trace_lines
 from margpl.projectors.pet_planes import pieces_needed, plane_matrix, plane_means
-from margpl.projectors.projector import Tabulated, Views, jit_anywhere, or_all, require_shape, unfused
+from margpl.projectors.projector import Tabulated, Views, jit_anywhere, or_all, require_shape
 from margpl.projectors.scaled import checked_efficiencies
-from margpl.pytrees import pytree, static
+from margpl.pytrees import pytree, static, unfused
 
 VECTOR = 8  # Axial rows are padded to a multiple of this, so that their loops have no scalar tail.
 JOSEPH_VARIANCE = (1 / 2 + 1 / math.pi) / 6  # cos²/6, over the angles within 45° of a row.

@@ -13,7 +13,6 @@ from margpl.errors import InputError
 from margpl.geometry.grid import Grid
 from margpl.pytrees import pytree, static
 
-T = TypeVar("T")
 Method = TypeVar("Method", bound=Callable[..., Any])
 Views = Int[Array, " view"]
 
@@ -131,9 +130,3 @@ def jit_anywhere(method: Method) -> Method:
 def require_shape(name: str, shape: tuple[int, ...], expected: tuple[int, ...]) -> None:
     if shape != expected:
         raise InputError(f"The projector needs {name} of shape {expected}, not {shape}.")
-
-
-def unfused(compute: Callable[[], T], view: Int[Array, ""]) -> T:
-    """A branch that is always taken. XLA would fuse across anything less, and gather values, not rows."""
-    shapes = jax.eval_shape(compute)
-    return jax.lax.cond(view >= 0, compute, lambda: jax.tree.map(jnp.zeros_like, shapes))

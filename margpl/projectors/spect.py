@@ -15,12 +15,12 @@ from margpl.geometry.image import Image, resample
 from margpl.numerics import divide, einsum
 from margpl.projectors.attenuation import attenuation_per_mm
 from margpl.projectors.collimator import Collimator, blur_matrices, gaussian_mixture
-from margpl.projectors.projector import Tabulated, Views, jit_anywhere, or_all, require_shape, unfused
+from margpl.projectors.projector import Tabulated, Views, jit_anywhere, or_all, require_shape
 from margpl.projectors.rotation import Gather, rotation_pair
 from margpl.projectors.spect_geometry import SpectGeometry
 from margpl.projectors.spect_layout import about_the_axis, around
 from margpl.projectors.transmission import TimesDepth, Transmission, transmission
-from margpl.pytrees import pytree, static
+from margpl.pytrees import pytree, static, unfused
 
 
 @pytree

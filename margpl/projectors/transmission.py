@@ -10,10 +10,9 @@ from jaxtyping import Array, Float, Int
 
 from margpl.errors import InputError
 from margpl.geometry.image import Image, resample
-from margpl.projectors.projector import unfused
 from margpl.projectors.rotation import SIZES, bilinear_rotation, size_like
 from margpl.projectors.spect_geometry import SpectGeometry
-from margpl.pytrees import pytree, static
+from margpl.pytrees import pytree, static, unfused
 
 MANY_FACTORS = 2**26  # More are kept in half precision, which is good to 0.05% and has no bias.
 

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from margpl.numerics import divide, matmul
+from margpl.pytrees import unfused
 from margpl.refine.fields import term_sums
 from margpl.refine.model import Parameters, Region, blur_of
 from margpl.refine.priors import Priors
@@ -48,7 +49,9 @@ def linearize(region: Region, swelling: Float[Array, ""], priors: Priors) -> Lin
         contrast = dilution * (interior - around.activity)
         return share * contrast + (1 - share) * halo, share * (contrast + around.activity), share
 
-    (excess, _, _), (by_distance, *others) = jax.jvp(images, (distance,), (jnp.ones_like(distance),))
+    (excess, _, _), (by_distance, *others) = unfused(
+        lambda: jax.jvp(images, (distance,), (jnp.ones_like(distance),)), observation.chosen[0]
+    )
     sums = cell * matmul(
         jnp.stack(others).reshape(2, -1), surface.loadings.reshape(len(surface.loadings), -1).T
     )

@@ -29,7 +29,8 @@ class Components(NamedTuple):
 
     Attributes:
         parameters: The mean of a and then b.
-        covariance: The readouts' is shared + own ownᵀ.
+        shared, own: The readouts' covariance is shared + own ownᵀ.
+        determined: For each a, the share of its prior variance that the data remove.
     """
 
     log_weight: Float[Array, "*batch pattern"]
@@ -37,6 +38,7 @@ class Components(NamedTuple):
     readouts: Float[Array, "*batch pattern readout"]
     shared: Float[Array, "*batch readout readout"]
     own: Float[Array, "*batch pattern readout normal"]
+    determined: Float[Array, "*batch a"]
 
 
 class Marginals(NamedTuple):
@@ -64,15 +66,16 @@ def components(
     count = len(mean)
     many, few = columns[:count], columns[count:]
     targets = jnp.concatenate([few, (residual - matmul(mean, many))[None]]).T
-    gram, pulls = matmul(many, many.T), matmul(many, targets)
+    gram, projections = matmul(many, many.T), matmul(many, targets)
 
     def at_scale(sd: Array) -> Components:
         root = cholesky_with_prior(gram * jnp.outer(sd, sd))
-        scores = cho_solve((root, True), sd[:, None] * pulls)
+        inverse = solve_triangular(root, jnp.eye(count), lower=True)
+        scores = matmul(inverse.T, matmul(inverse, sd[:, None] * projections))
         fits = sd[:, None] * scores
         # What a leaves of each target, and what that cost. A difference of Gram matrices would cancel.
         left = jnp.concatenate([targets - matmul(many.T, fits), scores])
-        spread = solve_triangular(root, (readouts[:, :count] * sd).T, lower=True)
+        spread = matmul(inverse, (readouts[:, :count] * sd).T)
         by_few = readouts[:, count:] - matmul(readouts[:, :count], fits[:, :-1])
 
         def with_pattern(prior: Gaussian) -> tuple[Array, Array, Array]:
@@ -90,9 +93,8 @@ def components(
             return log_evidence, jnp.concatenate([a, b]), own
 
         log_weights, parameters, own = jax.vmap(with_pattern)(patterns)
-        return Components(
-            log_weights, parameters, matmul(parameters, readouts.T), matmul(spread.T, spread), own
-        )
+        means, determined = matmul(parameters, readouts.T), 1 - jnp.sum(inverse**2, axis=0)
+        return Components(log_weights, parameters, means, matmul(spread.T, spread), own, determined)
 
     return jax.lax.map(at_scale, sds)
 

@@ -1,7 +1,7 @@
 """The prior of a region's profile, halo and motion: one Gaussian for each combination of their kinds."""
 
 import itertools
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -26,6 +26,22 @@ def log_probabilities(priors: Priors) -> Float[Array, "texture pattern"]:
     textures, profiles, halos, motions = (jnp.array([kind.probability for kind in each]) for each in kinds)
     interiors = ((1 - priors.even) * jnp.outer(textures, profiles)).at[0, 0].add(priors.even)
     return jnp.log(jnp.kron(interiors, jnp.kron(halos, motions)) + 1e-30)
+
+
+class Evidence(NamedTuple):
+    """The logarithm of each component's evidence, and of each size's prior."""
+
+    of_components: Float[Array, "size texture pattern"]
+    of_sizes: Float[Array, " size"]
+
+    def log_weights(self, priors: Priors) -> Float[Array, "size texture pattern"]:
+        """The evidence chooses the texture. Within one, it is trusted only so far."""
+        evidence, prior = self.of_components, self.of_sizes[:, None, None] + log_probabilities(priors)
+        trust = jnp.maximum(stacked(priors.textures).trust, 1e-6)[:, None]
+        of_texture = jax.nn.logsumexp(evidence + prior, axis=(0, 2), keepdims=True)
+        return jax.nn.log_softmax(of_texture, axis=1) + jax.nn.log_softmax(
+            trust * evidence + prior, axis=(0, 2)
+        )
 
 
 def patterns(priors: Priors, linear: Linear, levels: Levels, axial: Float[Array, " dim"]) -> Gaussian:

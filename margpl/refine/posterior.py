@@ -14,7 +14,7 @@ from margpl.numerics import divide, einsum, matmul, norm
 from margpl.pytrees import stacked
 from margpl.refine.box import Box, Frame
 from margpl.refine.fields import TERMS, Probes
-from margpl.refine.likeliest import gains_and_background_sd
+from margpl.refine.likeliest import Likeliest
 from margpl.refine.mixture import Components, Marginals, moments
 from margpl.refine.model import (
     Activity,
@@ -27,6 +27,7 @@ from margpl.refine.model import (
 )
 from margpl.refine.nuisance import nuisance_of
 from margpl.refine.observation import Observation
+from margpl.refine.patterns import Evidence
 from margpl.refine.priors import DEPTHS, HALO_LENGTHS, Priors
 from margpl.refine.shapes import Pose, Scales, Surface
 from margpl.refine.sizes import Readouts, at_each_size
@@ -75,6 +76,7 @@ class Posterior(NamedTuple):
     mean: Float[Array, " quantity"]
     covariance: Float[Array, "quantity quantity"]
     marginals: Marginals
+    evidence: Evidence
     counting: Float[Array, "quantity quantity"]
     errors: Errors
     score_covariance: Float[Array, "mode mode"]
@@ -134,24 +136,31 @@ def step(
     nuisance = nuisance_of(region, levels, fit.background_sd, priors)
 
     nodes = at_each_size(region, levels, nuisance, priors, is_first_round)
-    weights = jax.nn.softmax(nodes.found.log_weight, axis=None)
+    evidence = Evidence(nodes.found.log_weight, nodes.log_prior)
+    weights = jnp.exp(log_weights := evidence.log_weights(priors))
+    log_sds = nodes.log_scales + jnp.log(stacked(priors.textures).sd + 1e-6)[:, None]
     mean, covariance = moments(nodes.found, weights)
     parameters = Parameters.of(einsum("ntp,ntpa->a", weights, nodes.found.parameters), region)
     own, scores, rigid, psf = Readouts.rows(region)
 
-    gains, background_sd = gains_and_background_sd(nodes, weights, nuisance, fit.background_sd, priors)
+    texture_sd = jnp.exp(jnp.sum(weights * log_sds))
+    likeliest = Likeliest.of(nodes, weights)
+    gains, background_sd = likeliest.gains_and_background_sd(nuisance, fit.background_sd, priors)
     # These responses are made from the image itself, so the fit must not be free to explain it by them.
     physics = matmul(jnp.stack([observation.additive, observation.attenuation]), gains.T)
     common = nuisance.remainder + matmul(physics.T, physics)
     motion = region.motion_mean + matmul(region.motion_factor, parameters.motion)
     blur = blur_of(parameters, box, frame, priors)
-    activity = Activity(parameters.profile, parameters.halo, parameters.texture, blur)
+    activity = Activity(
+        parameters.profile, parameters.halo, likeliest.texture(parameters.texture, texture_sd, priors), blur
+    )
     interior, halo = region.activities(activity, surface.distance)
     with_own = covariance[:, own]
     posterior = Posterior(
         mean=mean[own],
         covariance=with_own[own] + common,
-        marginals=_marginals(nodes.found, common),
+        marginals=_marginals(nodes.found._replace(log_weight=log_weights), common),
+        evidence=evidence,
         counting=matmul(gains, matmul(observation.noise, gains.T)),
         errors=Errors(with_own[scores], with_own[rigid], with_own[psf][0], *physics),
         score_covariance=covariance[scores][:, scores],
@@ -162,7 +171,6 @@ def step(
         contrast=jnp.maximum(interior, 0) - around.smooth,
         halo=halo,
     )
-    texture_sd = jnp.exp(matmul(weights.sum(axis=(0, 2)), jnp.log(stacked(priors.textures).sd + 1e-6)))
     return Fit(_limited(region, Pose(mean[scores], motion)), activity, texture_sd, background_sd), posterior
 
 

@@ -67,6 +67,7 @@ class Priors:
         tail_error: How far the bins outside the body may mislead about the additive term, over its error.
         smeared: The share of that term which smoothing it may have carried into those bins.
         textures, profiles, halos, motions: A region has one of each, independently.
+        texture_scale_sd: That of the logarithm of a texture's σ.
         even: The probability that it has the first texture and the first profile together, besides.
         fine_texture: The standard deviation of texture too fine for that field, over the field's.
         layered_texture: What texture adds to a profile's standard deviation, over its own.
@@ -90,19 +91,13 @@ class Priors:
     narrow_scatter: float | None = None
     tail_error: float = 1.0
     smeared: float = 0.015
-    textures: tuple[Texture, ...] = (
-        Texture(0.15, 0.03, 0.5, 0.7),
-        Texture(0.35, 0.15, 0.35, 0.3),
-        Texture(0.25, 0.4, 0.25, 0.15),
-        Texture(0.15, 0.4, 0.8, 0.15),
-        Texture(0.1, 0.9, 0.8, 0.15),
-    )
+    textures: tuple[Texture, ...] = (Texture(0.01, 0.03, 0.5, 0.58), Texture(0.99, 0.65, 0.25, 0.15))
+    texture_scale_sd: float = 0.4
     profiles: tuple[Profile, ...] = (
-        Profile(0.45, (1.0, 1.0, 1.0, 1.0, 1.0, 1.0), 0.015),
-        Profile(0.1, (0.6, 0.7, 0.8, 0.9, 1.0, 1.1), 0.08),
+        Profile(0.2, (1.0, 1.0, 1.0, 1.0, 1.0, 1.0), 0.015),
         Profile(0.15, (0.2, 0.4, 0.55, 0.75, 1.0, 1.3), 0.2),
-        Profile(0.15, (1.0, 1.0, 1.0, 0.95, 0.7, 0.25), 0.25),
-        Profile(0.15, (1.0, 1.0, 0.9, 0.5, 0.2, 0.1), 0.35),
+        Profile(0.1, (1.0, 1.0, 0.9, 0.5, 0.2, 0.1), 0.35),
+        Profile(0.55, (1.0, 0.9, 0.5, 0.25, 0.2, 0.2), 0.35),
     )
     halos: tuple[Halo, ...] = (
         Halo(0.85, (0.0, 0.0), 0.0),

@@ -11,20 +11,21 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from margpl.numerics import matmul
+from margpl.numerics import divide, matmul
 from margpl.pytrees import stacked
 from margpl.refine.fields import term_sds
 from margpl.refine.linear import linearize
 from margpl.refine.mixture import Components, components
 from margpl.refine.model import Levels, Parameters, Quantities, Region
 from margpl.refine.nuisance import Nuisance
-from margpl.refine.patterns import log_probabilities, patterns
+from margpl.refine.patterns import patterns
 from margpl.refine.priors import Priors, Texture
 from margpl.refine.shapes import MODES
 
 NODES = np.arange(-3, 4)  # The sizes at which the model is linearized, in steps from the current one.
 NODE_STEP, MOST_NODE_STEP = 0.75, 0.07  # In the size's prior standard deviations, and in radii.
 NODE_SD = 0.55  # In steps: the least for which a sum of Gaussians at the nodes is smooth.
+SCALE_SCORES = np.linspace(-2.5, 2.5, 21)  # The texture's scales that are summed over, in their prior's σ.
 
 
 class Readouts(NamedTuple):
@@ -43,10 +44,17 @@ class Readouts(NamedTuple):
 
 
 class Node(NamedTuple):
-    """The posterior at one size, with the whitened model and the parameters' priors there."""
+    """The posterior at one size, with the whitened model and the parameters' priors there.
+
+    Attributes:
+        found: Its weights are each component's evidence, with the texture's scale integrated out.
+        log_prior: Of the size.
+        log_scales: The mean logarithm of the texture's scale, over that in `sds`.
+    """
 
     found: Components
     log_prior: Float[Array, ""]
+    log_scales: Float[Array, "texture pattern"]
     columns: Float[Array, "parameter probe"]
     residual: Float[Array, " probe"]
     quantities: Float[Array, "quantity parameter"]
@@ -64,15 +72,23 @@ def at_each_size(
     at = jax.jit(functools.partial(_node, region, levels, nuisance, priors, one_serves, step))
     unused = jax.tree.map(jnp.zeros_like, at.eval_shape(step))
     unused = unused._replace(found=unused.found._replace(log_weight=unused.found.log_weight - jnp.inf))
-    nodes = jax.lax.map(lambda n: jax.lax.cond(one_serves & (n != 0), lambda _: unused, at, n * step), NODES)
-    return nodes._replace(found=nodes.found._replace(log_weight=_log_weights(nodes, priors)))
+    return jax.lax.map(lambda n: jax.lax.cond(one_serves & (n != 0), lambda _: unused, at, n * step), NODES)
 
 
-def _log_weights(nodes: Node, priors: Priors) -> Float[Array, "node texture pattern"]:
-    evidence, prior = nodes.found.log_weight, nodes.log_prior[:, None, None] + log_probabilities(priors)
-    trust = jnp.maximum(stacked(priors.textures).trust, 1e-6)[:, None]
-    of_texture = jax.nn.logsumexp(evidence + prior, axis=(0, 2), keepdims=True)
-    return of_texture + jax.nn.log_softmax(trust * evidence + prior, axis=(0, 2))
+def _over_scales(
+    found: Components, sds: Float[Array, "texture term"], priors: Priors
+) -> tuple[Float[Array, "texture pattern"], Float[Array, "texture pattern"]]:
+    """What the log evidence gains if the texture's scale is unknown, and that scale's mean logarithm.
+
+    With the scale e^δ times as large, each coefficient that the data determine costs δ more, and the
+    coefficients' squared scores count e^(−2δ) times as much (MacKay, 1992).
+    """
+    terms, logs = sds.shape[1], priors.texture_scale_sd * SCALE_SCORES[:, None, None]
+    squares = jnp.sum(divide(found.parameters[..., :terms], sds[:, None]) ** 2, axis=-1)
+    determined = found.determined[:, :terms].sum(axis=1, keepdims=True)
+    gains = jax.nn.log_softmax(-(SCALE_SCORES**2) / 2)[:, None, None] - determined * logs
+    gains -= squares * jnp.expm1(-2 * logs) / 2
+    return jax.nn.logsumexp(gains, axis=0), jnp.sum(jax.nn.softmax(gains, axis=0) * logs, axis=0)
 
 
 def _node(
@@ -122,14 +138,15 @@ def _node(
     mean, sds = jax.vmap(with_texture, out_axes=(None, 0))(stacked(priors.textures))
     kinds = patterns(priors, linear, levels, region.frame.axial)
     found = components(columns, residual, readouts, mean, sds, kinds)
+    gain, log_scales = _over_scales(found, sds[:, : len(region.activity.texture)], priors)
 
     scores = region.pose.scores.at[0].add(swelling)
     offsets = jnp.concatenate([linear.offset[count:] + matmul(residual, nuisance.cross), scores])
     found = found._replace(
         # The prior is flat in the total, which the scan measures. This undoes the evidence's flat prior on
         # the mean, so it must be trusted just as far.
-        log_weight=found.log_weight - jnp.log(linear.dilution),
+        log_weight=found.log_weight + gain - jnp.log(linear.dilution),
         readouts=found.readouts.at[..., : len(offsets)].add(offsets),
     )
     log_prior = -(scores[0] ** 2) / (2 * (1 - (NODE_SD * step) ** 2))
-    return Node(found, log_prior, columns, residual, quantities, sds, kinds.factor)
+    return Node(found, log_prior, log_scales, columns, residual, quantities, sds, kinds.factor)

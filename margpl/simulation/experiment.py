@@ -160,8 +160,8 @@ def experiment(
     for β.
     """
     variants = tuple(Variant(method) if isinstance(method, str) else method for method in methods)
-    if conditions.beta is not None:
-        conditions = conditions._replace(beta=jnp.atleast_1d(jnp.asarray(conditions.beta, float)))
+    beta = None if conditions.beta is None else jnp.atleast_1d(jnp.asarray(conditions.beta, float))
+    conditions = jax.tree.map(lambda value: jnp.asarray(value, float), conditions._replace(beta=beta))
     return _experiment(key, scene, conditions, variants, metrics)
 
 

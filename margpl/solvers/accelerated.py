@@ -53,9 +53,7 @@ def init(likelihood: Likelihood, start: Start) -> tuple[State, anderson.History]
 def _local_model(penalty: Penalty, image: Float[Array, "*grid"], start: Start) -> LocalModel:
     """In one form for all penalties, so that `step` compiles once."""
     quadratic, tilt = penalty.quadratic_at(image, start.sensitivity > 0)
-    return LocalModel(
-        with_beta(quadratic, jnp.asarray(quadratic.beta, image.dtype)), tilt + jnp.zeros_like(image)
-    )
+    return LocalModel(with_beta(quadratic, quadratic.beta), tilt + jnp.zeros(image.shape))
 
 
 @jax.jit
@@ -149,6 +147,8 @@ def solve(
     max_iterations: int,
     progress: Callable[[Reconstruction], object] | None = None,
 ) -> Reconstruction:
+    penalty = with_beta(penalty, penalty.beta)
+
     def iterate(so_far: tuple[State, anderson.History]) -> tuple[State, anderson.History]:
         state, history = step(likelihood, _local_model(penalty, so_far[0].image, start), start, *so_far)
         if progress:

@@ -48,7 +48,7 @@ def osem(
     additive: ArrayLike | None = None,
 ) -> Reconstruction:
     """Ordered-subsets EM (Hudson and Larkin, 1994) from a flat image. With one subset it is MLEM."""
-    return _osem(poisson_likelihood(counts, projector, additive, subsets), iterations)
+    return _osem(poisson_likelihood(counts, projector, additive, subsets), jnp.asarray(iterations, int))
 
 
 @jax.jit

@@ -43,7 +43,12 @@ class Start(NamedTuple):
 
     def absolute_beta(self, relative_beta: Scalar) -> Float[Array, ""]:
         """The paper's β for a unit-free relative β = β λ̄ / s̄."""
-        return relative_beta * divide(self.mean_sensitivity, self.mean_activity)
+        return _absolute(jnp.asarray(relative_beta, float), self.mean_sensitivity, self.mean_activity)
+
+
+@jax.jit
+def _absolute(relative_beta: Array, sensitivity: Array, activity: Array) -> Array:
+    return relative_beta * divide(sensitivity, activity)
 
 
 def warm_start(counts: ArrayLike, projector: Projector, *, additive: ArrayLike | None = None) -> Start:
