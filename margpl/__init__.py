@@ -22,8 +22,10 @@ from margpl.io.transforms import read_transform
 from margpl.methods.problem import Estimate, Options, Problem
 from margpl.methods.registering import register_to_scan
 from margpl.methods.table import estimate
-from margpl.mri.posterior import fit_boundary
+from margpl.mri.choice import fit_boundary
+from margpl.mri.edge_fit.fit import fit_edges
 from margpl.mri.snapping import snap_to_edges
+from margpl.mri.spline_fit.fit import fit_spline
 from margpl.penalties.averages import average_weights, plugin_weights
 from margpl.penalties.quadratic import LocalModel, Quadratic, Weights, uniform_weights
 from margpl.penalties.schemes import Binary, Dilated, Smooth
@@ -88,6 +90,8 @@ __all__ = [
     "estimate",
     "experiment",
     "fit_boundary",
+    "fit_edges",
+    "fit_spline",
     "function_projector",
     "list_mode_scan",
     "make_scene",

@@ -1,12 +1,14 @@
 """Array operations that behave the same on every device."""
 
+import contextlib
 import functools
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
+from threadpoolctl import threadpool_limits
 
 Scalar = float | Float[Array, ""]
 
@@ -39,3 +41,13 @@ def square_root(covariance: Float[Array, "n n"]) -> Float[Array, "n n"]:
     """The symmetric S with S Sᵀ = covariance. Unlike Cholesky's factor, it exists for singular ones too."""
     variances, axes = jnp.linalg.eigh(covariance)
     return matmul(axes * jnp.sqrt(jnp.maximum(variances, 0)), axes.T)
+
+
+@contextlib.contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """For NumPy work on small matrices, as a `with` block or a decorator.
+
+    BLAS's threads gain nothing there, and they spin while they wait, which starves any other process.
+    """
+    with threadpool_limits(limits=1, user_api="blas"):
+        yield

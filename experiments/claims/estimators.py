@@ -7,7 +7,7 @@ import numpy as np
 import margpl as mp
 from experiments.common import Run, curve, select, with_error
 from margpl.boundary.spline import DEFAULT_KNOTS, crossing, dense_directions
-from margpl.mri.posterior import ESTIMATORS
+from margpl.mri.inputs import ESTIMATORS
 from margpl.plots.style import new_figure
 from margpl.simulation.experiment import simulate_boundary
 from margpl.sweeps.table import mean_and_error, rms_and_error

@@ -10,9 +10,9 @@ from scipy import stats
 import margpl as mp
 from experiments.common import Run, curve, with_error
 from margpl.boundary.spline import DEFAULT_KNOTS, even_directions, radial_matrix
-from margpl.mri.fisher import LOG_BLUR_SD, joint_expected_information
-from margpl.mri.likelihood import Band
 from margpl.mri.prior import ShapePrior, vague_prior
+from margpl.mri.spline_fit.band import Band
+from margpl.mri.spline_fit.information import LOG_BLUR_SD, blur_precision, joint_expected_information
 from margpl.numerics import square_root
 from margpl.plots.style import new_figure
 from margpl.simulation.noise import noisy_image
@@ -30,7 +30,7 @@ def sample_posterior(
     origin, unravel = ravel_pytree(mode)
     log_pixel = jnp.log(jnp.linalg.norm(band.steps[:, 0]))
     information = joint_expected_information(mode, band).at[:KNOTS, :KNOTS].add(prior.precision)
-    root = jnp.linalg.cholesky(jnp.linalg.inv(information.at[-2, -2].add(LOG_BLUR_SD**-2)))
+    root = jnp.linalg.cholesky(jnp.linalg.inv(information + blur_precision(KNOTS)))
 
     def log_density(position: jax.Array) -> jax.Array:
         model = unravel(origin + root @ position)
@@ -73,7 +73,7 @@ def main(run: Run) -> None:
             coefficients, acceptance = sample(chain_key, band, mode, prior, draws)
             root = square_root(
                 mp.paper.observed_information(mode, band)
-            )  # As `fit_boundary` does: never negative.
+            )  # As `fit_spline` does: never negative.
             sds = mp.paper.cramer_rao_bound(root @ root + prior.precision, directions)
             scores = np.asarray((coefficients - mode.coefficients) @ basis.T / sds)
             effective = float(np.median(blackjax.ess(scores[None])))

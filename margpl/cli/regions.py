@@ -22,7 +22,8 @@ from margpl.geometry.image import Image
 from margpl.geometry.placement import transformed
 from margpl.io.masks import read_masks
 from margpl.io.volumes.mask_values import KINDS
-from margpl.mri.posterior import ESTIMATORS, LARGEST_RADIUS, fit_boundary
+from margpl.mri.choice import fit_boundary
+from margpl.mri.inputs import ESTIMATORS, LARGEST_RADIUS
 from margpl.mri.snapping import snap_to_edges
 
 Estimator = enum.StrEnum("Estimator", {name: name for name in ESTIMATORS})  # type: ignore[misc]

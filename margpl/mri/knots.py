@@ -4,31 +4,36 @@ import numpy as np
 from jaxtyping import Float
 
 from margpl.boundary.spline import DEFAULT_KNOTS, radial_matrix
+from margpl.mri.arrays import AnyArray, namespace, ratio
 
 # Few and modest, since each size compiles anew and a reconstruction's time grows with it.
 KNOT_CHOICES = {2: (DEFAULT_KNOTS[2], 20, 32), 3: (DEFAULT_KNOTS[3], 66, 100)}
 KNOT_COST = 3  # In χ². Above Akaike's 2, so that noise alone seldom buys more knots.
+SIGNIFICANT_SDS = 4  # Of χ² above its mean. Noise alone goes so far in about one fit in 5,000.
+RIDGE = 1e-6  # Relative to the mean weight of a knot. It settles those that no radius constrains.
+
+Directional = Float[AnyArray, " direction"]
 
 
-def shortfall(
-    radii: Float[np.ndarray, " direction"], precisions: Float[np.ndarray, " direction"], ndim: int, knots: int
-) -> float:
+def chi_square(radii: Directional, precisions: Directional, ndim: int, knots: int) -> Float[AnyArray, ""]:
     """The χ² by which the nearest spline misses radii in evenly spread directions."""
-    weights = np.sqrt(precisions)
-    basis = weights[:, None] * radial_matrix(len(radii), ndim, knots)
-    return float(np.sum((weights * radii - basis @ np.linalg.lstsq(basis, weights * radii)[0]) ** 2))
+    xp = namespace(radii, precisions)
+    weights = xp.sqrt(precisions)
+    basis, scores = weights[:, None] * radial_matrix(len(radii), ndim, knots), weights * radii
+    gram = basis.T @ basis
+    ridge = (RIDGE * xp.trace(gram) / knots + 1e-30) * np.eye(knots)
+    return xp.sum((scores - basis @ xp.linalg.solve(gram + ridge, scores @ basis)) ** 2)
 
 
-def best_knots(
-    radii: Float[np.ndarray, " direction"], precisions: Float[np.ndarray, " direction"], ndim: int
-) -> int:
-    return min(KNOT_CHOICES[ndim], key=lambda k: shortfall(radii, precisions, ndim, k) + KNOT_COST * k)
+def best_knots(radii: Directional, precisions: Directional, ndim: int) -> int:
+    return min(KNOT_CHOICES[ndim], key=lambda k: chi_square(radii, precisions, ndim, k) + KNOT_COST * k)
 
 
-def unfollowed_variance(
-    radii: Float[np.ndarray, " direction"], precisions: Float[np.ndarray, " direction"], ndim: int, knots: int
-) -> float:
+def lack_of_fit_variance(
+    radii: Directional, precisions: Directional, ndim: int, knots: int
+) -> Float[AnyArray, ""]:
     """The mean square, in mm², of shape too fine for the spline. It is zero where noise explains the χ²."""
-    freedom = max(int(np.count_nonzero(precisions)) - knots, 0)
-    excess = shortfall(radii, precisions, ndim, knots) - freedom
-    return excess / precisions.sum() if excess > 4 * np.sqrt(2 * freedom) else 0.0
+    xp = namespace(radii, precisions)
+    freedom = xp.maximum(xp.count_nonzero(precisions) - knots, 0)
+    excess = chi_square(radii, precisions, ndim, knots) - freedom
+    return xp.where(excess > SIGNIFICANT_SDS * xp.sqrt(2 * freedom), ratio(excess, precisions.sum()), 0)

@@ -8,7 +8,7 @@ from margpl.boundary.level_set import Boundary
 from margpl.geometry.image import Image
 from margpl.methods.problem import Estimate, Options, Problem
 from margpl.methods.table import estimate
-from margpl.mri.posterior import fit_boundary
+from margpl.mri.choice import fit_boundary
 from margpl.simulation.noise import misregistered, noisy_counts, noisy_image
 from margpl.simulation.phantoms import PHANTOMS
 from margpl.simulation.scene import Scene, make_scene, standard_geometry

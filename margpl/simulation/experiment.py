@@ -17,7 +17,7 @@ from margpl.geometry.image import Image, resample
 from margpl.methods.problem import Estimate, Options, Problem, SideInformation
 from margpl.methods.registering import slid_onto_scan
 from margpl.methods.table import CORRECTIONS, Method, Prepared, method_named
-from margpl.mri.posterior import fit_boundary
+from margpl.mri.spline_fit.fit import fit_spline
 from margpl.numerics import Scalar
 from margpl.penalties.schemes import Scheme
 from margpl.refine.priors import Priors
@@ -113,7 +113,7 @@ def simulate_boundary(
     else:
         mri = noisy_image(mri_key, Image(window.cut(scene.anatomy.values), window.grid), conditions.mri_noise)
         half_width = float((window.grid.spacing * window.grid.shape).max()) / 2
-        boundary = fit_boundary(
+        boundary = fit_spline(
             mri, outline.centre, knots=knots, estimator=estimator, largest_radius=half_width
         )
     if conditions.boundary_sd is not None:

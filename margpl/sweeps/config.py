@@ -19,7 +19,7 @@ from margpl.geometry.image import Image
 from margpl.io.images import read_image
 from margpl.methods.solving import require_refinable
 from margpl.methods.table import METHODS
-from margpl.mri.posterior import ESTIMATORS
+from margpl.mri.inputs import ESTIMATORS
 from margpl.penalties.schemes import SCHEMES
 from margpl.projectors.collimator import Collimator
 from margpl.projectors.pet_geometry import PetGeometry

@@ -12,7 +12,7 @@ from scipy import fft, ndimage
 
 from margpl.boundary.spline import dense_directions
 from margpl.geometry.image import Image
-from margpl.mri.surface import Surface, bundles, ray_directions
+from margpl.mri.edge_fit.surface import Surface, bundles, ray_directions
 
 STEP = 1 / 40
 SHARES = np.arange(STEP / 2, 2, STEP)  # Where a ray is sampled, as shares of the surface's radius.

@@ -11,8 +11,8 @@ from jaxtyping import Float
 
 from margpl.boundary.spline import even_directions
 from margpl.geometry.image import Image
-from margpl.mri.profiles import SHARES, Profiles, read_profiles
-from margpl.mri.surface import (
+from margpl.mri.edge_fit.profiles import SHARES, Profiles, read_profiles
+from margpl.mri.edge_fit.surface import (
     RAYS,
     Surface,
     like_ellipsoid,
@@ -123,7 +123,7 @@ def _settle(image: Image, seed: Float[np.ndarray, " dim"], surface: Surface, rou
             or surface.size < image.grid.voxel_size
         ):
             break
-    return Outline(surface, covariance, read_profiles(image, surface), surface.shares(seed[None])[0])
+    return Outline(surface, covariance, read_profiles(image, surface), surface.relative_radii(seed[None])[0])
 
 
 def why_no_region(outlines: list[Outline], voxel_size: float, largest_radius: float) -> str | None:

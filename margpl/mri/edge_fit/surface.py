@@ -36,7 +36,7 @@ class Surface(NamedTuple):
         lengths = np.linalg.norm(points, axis=1)
         return Surface(centre, nearby(rays, points / lengths[:, None], 0.5) @ lengths)
 
-    def shares(self, points: Float[np.ndarray, "point dim"]) -> Float[np.ndarray, " point"]:
+    def relative_radii(self, points: Float[np.ndarray, "point dim"]) -> Float[np.ndarray, " point"]:
         """How far out the points are: 0 at the centre, and 1 on the surface."""
         lengths = np.linalg.norm(points - self.centre, axis=1) + 1e-9
         directions = (points - self.centre) / lengths[:, None]
