@@ -14,7 +14,15 @@ from experiments.common import Run
 from margpl.io.results.outputs import versions, write_json
 
 CLAIMS = ("estimators", "posterior", "plugin", "taylor", "averaged", "jensen", "components")
-SPEED = ("projector_speed", "pet_speed", "solver_speed", "command_speed", "weights_speed", "scaling")
+SPEED = (
+    "projector_speed",
+    "pet_speed",
+    "solver_speed",
+    "command_speed",
+    "weights_speed",
+    "scaling",
+    "boundary_speed",
+)
 VALIDATION = (
     *("study", "patients", "mistakes", "transport", "real_regions", "harm"),
     *("real_mri", "registration", "examples", "dicom_reader"),

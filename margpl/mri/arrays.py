@@ -4,6 +4,7 @@ In NumPy nothing is compiled, so an image's shape and a region's size cost nothi
 """
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -16,11 +17,32 @@ from margpl.pytrees import is_concrete
 
 T = TypeVar("T")
 AnyArray = Any  # Of NumPy or of JAX, whichever `namespace` gives.
+# These halve the time to compile a small kernel, which runs as fast. The second is only in JAX 0.10.
+QUICK_COMPILING: dict[str, Any] = {"xla_backend_optimization_level": 1} | (
+    {"xla_cpu_use_fusion_emitters": False} if jax.__version__.startswith("0.10.") else {}
+)
 
 
 def namespace(*trees: Any) -> Any:
     """`jax.numpy` if anything in the trees is traced, and otherwise `numpy`."""
     return np if is_concrete(trees) else jnp
+
+
+def is_transformed(*trees: Any) -> bool:
+    """Whether anything in the trees is traced, or this runs inside `jit`, where even a new array is."""
+    return not is_concrete(trees, jax.device_put(0.0))
+
+
+def kernel(function: Callable[..., T]) -> Callable[..., T]:
+    """`jit`, for a function of arrays of fixed sizes that takes longer to compile than to run."""
+    # Only a whole program can have compiler options.
+    nested, whole = jax.jit(function), jax.jit(function, compiler_options=QUICK_COMPILING)
+
+    @functools.wraps(function)
+    def run(*arguments: Any) -> T:
+        return (nested if is_transformed(arguments) else whole)(*arguments)
+
+    return run
 
 
 def on_host(tree: T) -> T:

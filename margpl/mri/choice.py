@@ -58,7 +58,7 @@ def _adequate_fit(image: Image, seed: Float[np.ndarray, " dim"], options: FitOpt
         return None
     ndim, fit = image.grid.ndim, fit_from_seed(image, seed, options)
     radii = radial_matrix(RAYS[ndim], ndim, fit.guess.knots) @ fit.model.coefficients
-    surface = Surface(fit.guess.centre, radii)
+    surface = Surface(np.asarray(fit.guess.centre), radii)
     holds_seed = Surface(surface.centre, radii + image.grid.voxel_size).relative_radii(seed[None]) < 1
     is_region = holds_seed and radii.min() > 0 and surface.size < options.largest_radius
     if not is_region or not has_closed_edge(fit) or is_patchy(fit):
@@ -66,6 +66,6 @@ def _adequate_fit(image: Image, seed: Float[np.ndarray, " dim"], options: FitOpt
     if options.knots is None:
         knots = best_knots(*fit.free_radii, ndim)
         if knots > fit.guess.knots:
-            finer = Spline(surface.centre, least_squares_matrix(len(radii), ndim, knots) @ radii)
+            finer = Spline(fit.guess.centre, least_squares_matrix(len(radii), ndim, knots) @ radii)
             fit = fit_from_guess(image, finer, options.prior)
     return fit if leaves_only_noise(fit) else None

@@ -96,11 +96,19 @@ def _detect(
     samples *= jnp.sign(-jnp.sum(samples * OFFSETS))  # So that the region is bright.
 
     angle = DETECTION.across_rays * voxel / first.mean()
-    along_edge, wider = (matmul(angular_smoothing(directions, k * angle), samples) for k in (1, DETECTION.gaussian_ratio))
-    slopes = matmul(along_edge, step_filter(OFFSETS, DETECTION.along_rays)) / (np.sqrt(2 * np.pi) * DETECTION.along_rays)
+    along_edge, wider = (
+        matmul(angular_smoothing(directions, k * angle), samples) for k in (1, DETECTION.gaussian_ratio)
+    )
+    slopes = matmul(along_edge, step_filter(OFFSETS, DETECTION.along_rays)) / (
+        np.sqrt(2 * np.pi) * DETECTION.along_rays
+    )
     # The Laplacian across the rays, as a difference of Gaussians.
     radial_blur = jax.nn.softmax(-0.5 * ((OFFSETS - OFFSETS[:, None]) / DETECTION.along_rays) ** 2, axis=0)
-    across = matmul(wider - along_edge, radial_blur) * 2 / ((DETECTION.gaussian_ratio**2 - 1) * DETECTION.across_rays**2)
+    across = (
+        matmul(wider - along_edge, radial_blur)
+        * 2
+        / ((DETECTION.gaussian_ratio**2 - 1) * DETECTION.across_rays**2)
+    )
 
     found, subsample = DETECTORS[detector](slopes, across, neighbours)
     rays, strongest = jnp.arange(len(first)), jnp.argmax(jnp.where(found, slopes, -jnp.inf), axis=1)

@@ -12,7 +12,7 @@ from margpl.boundary.level_set import Boundary
 from margpl.boundary.regions import require_apart
 from margpl.errors import InputError
 from margpl.geometry.image import Image
-from margpl.mri.arrays import AnyArray, namespace
+from margpl.mri.arrays import AnyArray, is_transformed, namespace
 from margpl.mri.detectors import DETECTORS
 from margpl.mri.prior import ShapePrior
 from margpl.numerics import one_blas_thread
@@ -62,8 +62,7 @@ _joined = jax.jit(Boundary.joined)
 
 def fit_on_host(name: str, fit: RegionFit, image: Image, seed: ArrayLike, options: FitOptions) -> Boundary:
     """`fit_each_seed`, for the function `name`, whose steps depend on the image's values."""
-    # Inside `jit` a new array is traced even if no argument is.
-    if not is_concrete(image, seed, options.prior, jax.device_put(0.0)):
+    if is_transformed(image, seed, options.prior):
         raise InputError(
             f"`{name}` chooses its steps from the image's values, so it cannot run under `jit` or `vmap`. "
             "Use `fit_spline` there."

@@ -19,6 +19,8 @@ from margpl.errors import InputError
 from margpl.numerics import einsum, matmul
 
 EM_ITERATIONS = 50
+VAGUE_SD = 0.5  # Of a radius or of the position, as a share of the mean radius.
+LEAST_SD = 1e-3  # Of a learned radius, as a share of the mean radius. It keeps the covariance invertible.
 
 
 class ShapePrior(NamedTuple):
@@ -36,7 +38,7 @@ def _white_precision(ndim: int, knots: int, sd: Float[Array, ""]) -> Float[Array
 
 def vague_prior(spline: Spline) -> ShapePrior:
     """Radii within half the mean radius of the spline's. It matters only where the image shows nothing."""
-    sd = spline.coefficients.mean() / 2
+    sd = VAGUE_SD * spline.mean_radius
     return ShapePrior(spline.coefficients, _white_precision(spline.ndim, spline.knots, sd))
 
 
@@ -59,7 +61,7 @@ def learn_prior(boundaries: Sequence[Boundary]) -> ShapePrior:
     factors = [matmul(c, boundary.shape_factor(0)) for c, boundary in zip(changes, boundaries, strict=True)]
     errors = jnp.stack([matmul(factor, factor.T) for factor in factors])
     white = jnp.linalg.inv(_white_precision(ndim, knots, jnp.ones(())))
-    floor = 1e-6 * estimates.mean() ** 2 * white
+    floor = (LEAST_SD * estimates.mean()) ** 2 * white
 
     def improve(_: int, guess: tuple[Array, Array]) -> tuple[Array, Array]:
         mean, covariance = guess
@@ -71,7 +73,8 @@ def learn_prior(boundaries: Sequence[Boundary]) -> ShapePrior:
     first = estimates.mean(axis=0), jnp.cov(estimates.T) + errors.mean(axis=0) + floor
     mean, covariance = jax.lax.fori_loop(0, EM_ITERATIONS, improve, first)
     isotropic = white * jnp.trace(jnp.linalg.solve(white, covariance)) / knots
-    covariance += (isotropic - covariance) * knots / (knots + count**2 / 4)
+    shrinkage = knots / (knots + (count / 2) ** 2)
+    covariance += shrinkage * (isotropic - covariance)
     shifts = nearest @ dense_directions(ndim)
-    covariance = covariance * (count + 1) / (count - 1) + shifts @ shifts.T * (mean.mean() / 2) ** 2
+    covariance = covariance * (count + 1) / (count - 1) + shifts @ shifts.T * (VAGUE_SD * mean.mean()) ** 2
     return ShapePrior(mean, jnp.linalg.inv(covariance))

@@ -112,6 +112,7 @@ def test_the_mri_pulls_a_mask_onto_its_edges_and_noise_leaves_it_alone():
     drawn = mp.mask_boundary(mp.Image(1.0 * (np.hypot(X - 1.5, Y / 1.2) < 21), PLANE), sd=1.5)
     mri = norm.cdf(20 - np.hypot(X, Y / 1.2)) * np.where(Y > 0, 1, -1) + 0.15 * noise
     found, unmoved = (mp.snap_to_edges(drawn, mp.Image(values, PLANE)) for values in (mri, noise))
+    assert found.sources == ("snap_to_edges",)
     x, y = found.shapes[0].outline().T
     assert np.sqrt(np.mean((np.hypot(x, y / 1.2) - 20) ** 2)) < 0.5
     (volume,), (sd,), (radial_sd,) = mp.region_sizes(found, PLANE)

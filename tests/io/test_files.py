@@ -6,8 +6,9 @@ import pytest
 from scipy import sparse
 
 import margpl as mp
+from margpl.io.results.boundaries import read_named_boundary
 from margpl.io.results.outputs import staged, write_csv
-from tests.support import uncertain_blob
+from tests.support import sphere, uncertain_blob
 
 VALUES = np.random.default_rng(0).uniform(size=(9, 10, 11)).astype("f4")
 AFFINE = np.array([[-2.0, 0, 0, 5], [0, -2, 0, 6], [0, 0, 3, -7], [0, 0, 0, 1]])
@@ -73,13 +74,13 @@ def test_a_nifti_with_no_orientation_is_refused(tmp_path):
         mp.read_image(tmp_path / "bare.nii")
 
 
-def test_a_boundary_of_format_version_1_opens(tmp_path):
-    region = {"centre_mm": [1, 2], "coefficients_mm": [5, 5, 5, 5]}
-    saved = {"format_version": 1, "regions": [region], "factor": np.eye(7, 4).tolist()}
-    (tmp_path / "old.json").write_text(json.dumps(saved))
-    np.testing.assert_allclose(
-        mp.read_boundary(tmp_path / "old.json").shapes[0].size(), 25 * np.pi, rtol=1e-4
-    )
+def test_a_saved_boundary_keeps_its_names_and_sources(tmp_path):
+    discs = mp.Boundary.exact(sphere([0, 0], 5), sphere([20, 0], 6))
+    path, grid = tmp_path / "boundary.json", mp.Grid.centred((4, 4), 1.0)
+    for sources in [("fit_spline", "fit_edges"), ()]:
+        mp.write_boundary(path, mp.Boundary(discs.shapes, discs.factor, sources), grid, ["left", "right"])
+        boundary, names = read_named_boundary(path)
+        assert (boundary.sources, names) == (sources, ["left", "right"])
 
 
 def test_exported_weights_give_the_same_penalty(tmp_path):

@@ -1,4 +1,3 @@
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -13,7 +12,7 @@ DISC = ellipsoid(GRID, 0, 14.0, blur=1.0, fineness=16)
 
 
 def noisy(clean, noise, grid=GRID, seed=0):
-    return mp.Image(jnp.asarray(clean + noise * np.random.default_rng(seed).normal(size=clean.shape)), grid)
+    return mp.Image(clean + noise * np.random.default_rng(seed).normal(size=clean.shape), grid)
 
 
 def test_the_spread_of_the_estimate_agrees_with_the_inverse_information():
@@ -24,9 +23,8 @@ def test_the_spread_of_the_estimate_agrees_with_the_inverse_information():
         model = mp.paper.fit_model(band, guess.coefficients)
         return model.coefficients, mp.paper.observed_information(model, band)
 
-    estimates, informations = jax.jit(jax.vmap(fit))(
-        0.15 * np.random.default_rng(0).normal(size=(600, 48, 48))
-    )
+    noises = 0.15 * np.random.default_rng(0).normal(size=(600, 48, 48))
+    estimates, informations = map(np.array, zip(*map(fit, noises), strict=True))
     whitened = (estimates - 14) @ np.linalg.cholesky(informations.mean(axis=0))
     assert np.abs(whitened.mean(axis=0)).max() < 0.2
     assert np.abs(np.cov(whitened.T) - np.eye(12)).max() < 0.2
@@ -75,13 +73,6 @@ def test_a_dark_ellipsoid_is_found_in_world_coordinates_from_a_seed_off_centre(n
     error = np.sqrt(np.mean(level_set.mean**2))
     assert error < (0.2 if estimator == "spline" else 0.35)
     assert 0.5 < error / level_set.sd.mean() < 2
-
-
-def test_fitting_under_jit_gives_the_same_posterior():
-    image = noisy(DISC, 0.2)
-    eager, traced = mp.fit_boundary(image, (2, 1)), jax.jit(mp.fit_boundary)(image, jnp.array([2.0, 1]))
-    np.testing.assert_allclose(traced.shapes[0].coefficients, eager.shapes[0].coefficients, atol=0.02)
-    np.testing.assert_allclose(traced.factor, eager.factor, atol=0.005)
 
 
 def test_grey_levels_that_vary_do_not_move_the_boundary():

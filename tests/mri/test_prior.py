@@ -1,4 +1,3 @@
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -28,7 +27,9 @@ def test_a_learned_prior_improves_a_fit_to_a_poor_image():
         values = ellipsoid(grid, 0, semi_axes, blur=1.0) + noise * rng.normal(size=grid.shape)
         return mp.Image(jnp.asarray(values), grid), even_directions(40, 2) * semi_axes
 
-    fit = jax.jit(lambda image, prior: mp.fit_boundary(image, (0, 0), prior=prior))
+    def fit(image, prior):
+        return mp.fit_spline(image, (0, 0), prior=prior)
+
     prior = mp.paper.learn_prior([fit(subject(0.1)[0], None) for _ in range(12)])
     cases = [subject(0.8) for _ in range(12)]
     plain, informed = (

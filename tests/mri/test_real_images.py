@@ -8,8 +8,8 @@ from scipy import ndimage
 import margpl as mp
 from experiments.validation.real_mri import agreement, distance_and_sd
 from margpl.boundary.spline import even_directions
+from margpl.mri.edge_fit.surface import Surface, log_radius_posterior, ray_directions
 from margpl.mri.prior import ShapePrior
-from margpl.mri.surface import Surface, log_radius_posterior, ray_directions
 from tests.support import ellipsoid, sphere, world_points
 
 GRID = mp.Grid.centred((48, 48), 1.0)

@@ -21,7 +21,11 @@ from margpl.errors import InputError
 from margpl.geometry.grid import Grid
 from margpl.io.results.outputs import write_json
 
-FORMAT_VERSION = 3  # Version 2 did not say where a mask was cut, and version 1 had only splines.
+FORMAT_VERSION = 3
+READABLE_VERSIONS = (
+    2,
+    FORMAT_VERSION,
+)  # Version 2 does not say where a mask was cut, or what found a region.
 
 
 def write_boundary(path: str | Path, boundary: Boundary, grid: Grid, names: Sequence[str] = ()) -> None:
@@ -29,6 +33,7 @@ def write_boundary(path: str | Path, boundary: Boundary, grid: Grid, names: Sequ
     sizes = jax.device_get(region_sizes(boundary, grid))
     regions = [
         {"region": names[index] if names else str(index + 1)}
+        | ({"source": boundary.sources[index]} if boundary.sources else {})
         | {name: values[index] for name, values in sizes._asdict().items()}
         | _saved(shape)
         for index, shape in enumerate(boundary.shapes)
@@ -44,21 +49,27 @@ def write_boundary(path: str | Path, boundary: Boundary, grid: Grid, names: Sequ
 
 def read_boundary(path: str | Path) -> Boundary:
     """The posterior that `write_boundary`, or `margpl boundary`, saved."""
+    return read_named_boundary(path)[0]
+
+
+def read_named_boundary(path: str | Path) -> tuple[Boundary, list[str]]:
+    """A saved boundary, and the names of its regions."""
     try:
         saved: Any = json.loads(Path(path).read_bytes())
         version = saved["format_version"]
-        if version in range(1, FORMAT_VERSION + 1):
-            shapes, factor = tuple(map(_restored, saved["regions"])), jnp.array(saved["factor"], float)
+        if version in READABLE_VERSIONS:
+            regions, factor = saved["regions"], jnp.array(saved["factor"], float)
+            shapes, names = tuple(map(_restored, regions)), [str(region["region"]) for region in regions]
+            sources = tuple(str(region["source"]) for region in regions if "source" in region)
             parameters = len(Boundary.exact(*shapes).factor)
     except (ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile) as error:
         raise InputError(f"{path}: this is not a whole boundary file of margpl ({error!r}).") from error
-    if version not in range(1, FORMAT_VERSION + 1):
-        raise InputError(
-            f"{path}: its format version is {version}, and this margpl reads up to {FORMAT_VERSION}."
-        )
+    if version not in READABLE_VERSIONS:
+        readable = " and ".join(map(str, READABLE_VERSIONS))
+        raise InputError(f"{path}: its format version is {version}, and this margpl reads {readable}.")
     if factor.ndim != 2 or len(factor) != parameters:
         raise InputError(f"{path}: its 'factor' must have {parameters} rows, one for each parameter.")
-    return Boundary(shapes, factor)
+    return Boundary(shapes, factor, sources if len(sources) == len(shapes) else ()), names
 
 
 def _saved(shape: Shape) -> dict[str, Any]:

@@ -4,6 +4,7 @@ The log of the radius is a Gaussian process about an ellipsoid. A ray's likeliho
 none, so the posterior is found by expectation propagation (Minka, 2001).
 """
 
+import dataclasses
 import functools
 from typing import NamedTuple
 
@@ -14,9 +15,31 @@ from margpl.boundary.spline import dense_directions, even_directions
 
 RAYS = {2: 64, 3: 256}
 MODES = {2: 33, 3: 100}
-# The prior's standard deviations of the log radius, and the angle in radians over which lobes are alike.
-SIZE_SD, SHIFT_SD, STRETCH_SD, LOBE_SD, LOBE_ANGLE = 0.1, 0.08, 0.08, 0.08, 0.6
-SWEEPS = 8
+INTERPOLATION_WIDTH = 0.5  # In spacings of the rays.
+
+
+@dataclasses.dataclass(frozen=True)
+class SurfacePrior:
+    """The Gaussian process, in ln radius. Set on the tumours of `experiments/validation/limbs.py`."""
+
+    size_sd: float = 0.1
+    shift_sd: float = 0.08
+    stretch_sd: float = 0.08
+    lobe_sd: float = 0.08
+    lobe_angle: float = 0.6  # The correlation length, in radians.
+    nugget_sd: float = 0.02  # Of each ray about the smooth surface.
+    elongation: float = 0.85  # The power of the surface's axis ratios that the mean ellipsoid has.
+
+
+@dataclasses.dataclass(frozen=True)
+class PropagationSettings:
+    sweeps: int = 8
+    damping: float = 0.5  # The share of a site's parameters that each sweep replaces.
+    least_tilted_sd: float = 0.01  # In ln radius: under half the spacing of a ray's samples.
+    least_site_precision: float = 0.1  # As a share of the cavity's.
+
+
+PRIOR, PROPAGATION = SurfacePrior(), PropagationSettings()
 
 
 class Surface(NamedTuple):
@@ -34,13 +57,13 @@ class Surface(NamedTuple):
         rays = ray_directions(len(centre))
         points = self.centre - centre + self.radii[:, None] * rays
         lengths = np.linalg.norm(points, axis=1)
-        return Surface(centre, nearby(rays, points / lengths[:, None], 0.5) @ lengths)
+        return Surface(centre, nearby(rays, points / lengths[:, None]) @ lengths)
 
     def relative_radii(self, points: Float[np.ndarray, "point dim"]) -> Float[np.ndarray, " point"]:
         """How far out the points are: 0 at the centre, and 1 on the surface."""
         lengths = np.linalg.norm(points - self.centre, axis=1) + 1e-9
         directions = (points - self.centre) / lengths[:, None]
-        return lengths / (nearby(directions, ray_directions(len(self.centre)), 0.5) @ self.radii)
+        return lengths / (nearby(directions, ray_directions(len(self.centre))) @ self.radii)
 
 
 @functools.cache
@@ -48,7 +71,11 @@ def ray_directions(ndim: int) -> Float[np.ndarray, "ray dim"]:
     return even_directions(RAYS[ndim], ndim)
 
 
-def nearby(targets: np.ndarray, sources: np.ndarray, width: float) -> Float[np.ndarray, "target source"]:
+def nearby(
+    targets: Float[np.ndarray, "target dim"],
+    sources: Float[np.ndarray, "source dim"],
+    width: float = INTERPOLATION_WIDTH,
+) -> Float[np.ndarray, "target source"]:
     """The matrix that averages over the directions within about `width` spacings of the rays."""
     ndim = targets.shape[1]
     spacing = 2 * np.pi / RAYS[2] if ndim == 2 else np.sqrt(4 * np.pi / RAYS[3])
@@ -68,14 +95,14 @@ def smoothing(ndim: int, width: float) -> Float[np.ndarray, "ray ray"]:
 def bundles(ndim: int) -> tuple[Float[np.ndarray, "ray dense"], Float[np.ndarray, "dense ray"]]:
     """The matrices that take values from the dense directions to the rays, and back."""
     rays, dense = ray_directions(ndim), dense_directions(ndim)
-    return nearby(rays, dense, 0.5), nearby(dense, rays, 0.5)
+    return nearby(rays, dense), nearby(dense, rays)
 
 
 @functools.cache
 def lobe_correlation(ndim: int) -> Float[np.ndarray, "ray ray"]:
     """Matérn's correlation, of order 3/2, between the rays."""
     rays = ray_directions(ndim)
-    apart = np.sqrt(3) * np.linalg.norm(rays - rays[:, None], axis=-1) / LOBE_ANGLE
+    apart = np.sqrt(3) * np.linalg.norm(rays - rays[:, None], axis=-1) / PRIOR.lobe_angle
     return (1 + apart) * np.exp(-apart)
 
 
@@ -84,7 +111,10 @@ def _prior_factor(ndim: int) -> Float[np.ndarray, "ray mode"]:
     cosine = ray_directions(ndim) @ ray_directions(ndim).T
     stretch = (ndim * cosine**2 - 1) / (ndim - 1)
     variances, modes = np.linalg.eigh(
-        SIZE_SD**2 + SHIFT_SD**2 * cosine + STRETCH_SD**2 * stretch + LOBE_SD**2 * lobe_correlation(ndim)
+        PRIOR.size_sd**2
+        + PRIOR.shift_sd**2 * cosine
+        + PRIOR.stretch_sd**2 * stretch
+        + PRIOR.lobe_sd**2 * lobe_correlation(ndim)
     )
     return (modes * np.sqrt(variances))[:, -MODES[ndim] :]
 
@@ -101,8 +131,15 @@ def like_ellipsoid(surface: Surface) -> Float[np.ndarray, " ray"]:
     ndim = len(surface.centre)
     rays = ray_directions(ndim)
     moments, axes = np.linalg.eigh(rays.T * surface.radii ** (ndim + 2) @ rays)
-    radii = ((rays @ axes) ** 2 @ moments**-0.85) ** -0.5
+    radii = ((rays @ axes) ** 2 @ moments**-PRIOR.elongation) ** -0.5
     return np.log(radii * surface.size / Surface(surface.centre, radii).size)
+
+
+class Sites(NamedTuple):
+    """The natural parameters of the Gaussian that stands for each ray's likelihood."""
+
+    precision: Float[np.ndarray, " ray"]
+    precision_mean: Float[np.ndarray, " ray"]
 
 
 def log_radius_posterior(
@@ -112,24 +149,36 @@ def log_radius_posterior(
     factor, prior_mean = _prior_factor(len(surface.centre)), like_ellipsoid(surface)
     offsets = log_radii - prior_mean[:, None]
     widths = np.gradient(offsets, axis=1)
-    precision, pull = np.zeros((2, len(offsets)))
-    for sweep in range(SWEEPS + 1):
-        gain = factor @ np.linalg.inv(np.eye(factor.shape[1]) + factor.T * precision @ factor)
-        mean, variance = gain @ (pull @ factor), np.sum(gain * factor, axis=1)
-        if sweep == SWEEPS:
-            break
-        # What the other rays expect of each, then what it makes of that.
-        others_variance = 1 / (1 / variance - precision)
-        others_mean = (mean / variance - pull) * others_variance
-        others_variance += 0.02**2
-        away = offsets - others_mean[:, None]
-        weights = likelihood * widths * np.exp(-np.minimum(away**2 / (2 * others_variance[:, None]), 50))
-        weights /= weights.sum(axis=1, keepdims=True)
-        move = np.sum(weights * away, axis=1)
-        spread = np.sum(weights * (away - move[:, None]) ** 2, axis=1) + 0.01**2
-        # A ray in two minds would have a negative precision. It still pulls, but adds none.
-        own = np.maximum(1 / spread - 1 / others_variance, 0.1 / others_variance)
-        own_pull = own * others_mean + move * (own + 1 / others_variance)
-        share = 0.5 / (1 + own * 0.02**2)
-        precision, pull = precision / 2 + share * own, pull / 2 + share * own_pull
+    nugget = PRIOR.nugget_sd**2
+
+    def posterior(sites: Sites) -> tuple[Float[np.ndarray, " ray"], Float[np.ndarray, "ray mode"]]:
+        """Its mean, and the matrix that times `factor.T` is its covariance."""
+        gain = factor @ np.linalg.inv(np.eye(factor.shape[1]) + factor.T * sites.precision @ factor)
+        return gain @ (sites.precision_mean @ factor), gain
+
+    sites = Sites(*np.zeros((2, len(offsets))))
+    for _ in range(PROPAGATION.sweeps):
+        mean, gain = posterior(sites)
+        variance = np.sum(gain * factor, axis=1)
+        # The cavity distribution: what the other rays expect of each.
+        cavity_variance = 1 / (1 / variance - sites.precision)
+        cavity_mean = (mean / variance - sites.precision_mean) * cavity_variance
+        cavity_variance += nugget
+        # The tilted distribution: that times the ray's own likelihood.
+        deviations = offsets - cavity_mean[:, None]
+        tilted = likelihood * widths * np.exp(-np.minimum(deviations**2 / (2 * cavity_variance[:, None]), 50))
+        tilted /= tilted.sum(axis=1, keepdims=True)
+        shift = np.sum(tilted * deviations, axis=1)
+        tilted_variance = np.sum(tilted * (deviations - shift[:, None]) ** 2, axis=1)
+        tilted_variance += PROPAGATION.least_tilted_sd**2
+        # A bimodal likelihood would give its site a negative precision. Only its mean is then matched.
+        precision = np.maximum(
+            1 / tilted_variance - 1 / cavity_variance, PROPAGATION.least_site_precision / cavity_variance
+        )
+        precision_mean = precision * cavity_mean + shift * (precision + 1 / cavity_variance)
+        kept, taken = 1 - PROPAGATION.damping, PROPAGATION.damping / (1 + precision * nugget)
+        sites = Sites(
+            kept * sites.precision + taken * precision, kept * sites.precision_mean + taken * precision_mean
+        )
+    mean, gain = posterior(sites)
     return prior_mean + mean, gain @ factor.T

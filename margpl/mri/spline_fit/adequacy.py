@@ -75,7 +75,10 @@ def has_closed_edge(fit: SplineFit) -> bool:
         return (first * second) @ weights - ratio((first @ weights) * (second @ weights), weights.sum(axis=0))
 
     leverage, noise = co_moment(share, share), np.exp(model.log_noise) / np.abs(contrast)
-    local_contrast, standard_error = ratio(co_moment(share, values), leverage), ratio(noise, np.sqrt(leverage))
+    local_contrast, standard_error = (
+        ratio(co_moment(share, values), leverage),
+        ratio(noise, np.sqrt(leverage)),
+    )
     has_voxels = leverage > LIMITS.least_leverage * leverage.mean()
     sees_edge = has_voxels & (local_contrast + standard_error > LIMITS.local_contrast)
     is_significant = leverage.sum() / noise**2 > LIMITS.least_gain + LIMITS.gain_per_knot * fit.guess.knots

@@ -4,7 +4,6 @@ import dataclasses
 import math
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
@@ -12,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 from margpl.boundary.spline import Rays, Spline, crossing, dense_directions, radial_matrix
 from margpl.geometry.grid import Grid
 from margpl.geometry.image import Image
-from margpl.mri.arrays import AnyArray, map_batches, namespace, on_host, same_arithmetic
+from margpl.mri.arrays import AnyArray, kernel, map_batches, namespace, on_host, same_arithmetic
 from margpl.mri.spline_fit.shading import shading
 from margpl.pytrees import is_concrete
 
@@ -67,7 +66,9 @@ def band_around(image: Image, spline: Spline) -> Band:
     depth = distance.ravel() / grid.voxel_size
     sides = used.ravel() & xp.stack([depth > WIDTHS.blurred, depth < -WIDTHS.blurred])
     inside, outside = shading(values.ravel(), sides, rays.basis.value.reshape(-1, spline.knots))
-    batches = Voxels(values, used.astype(float), inside.reshape(used.shape), outside.reshape(used.shape), rays)
+    batches = Voxels(
+        values, used.astype(float), inside.reshape(used.shape), outside.reshape(used.shape), rays
+    )
     return Band(batches, grid.steps, np.array(grid.voxel_size))
 
 
@@ -117,7 +118,7 @@ def _box_around(spline: Spline, grid: Grid) -> Int[np.ndarray, "voxel dim"]:
     return np.indices(high - low).reshape(grid.ndim, math.prod(high - low)).T + low
 
 
-@jax.jit
+@kernel
 def _locate(
     points: Float[Array, "voxel dim"], spline: Spline
 ) -> tuple[Rays, Float[Array, " voxel"], Float[Array, " voxel"]]:

@@ -3,7 +3,6 @@
 import dataclasses
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
@@ -11,7 +10,7 @@ from numpy.typing import ArrayLike
 from margpl.boundary.level_set import Boundary
 from margpl.boundary.spline import DEFAULT_KNOTS, Spline, unit_knot_sd
 from margpl.geometry.image import Image
-from margpl.mri.arrays import AnyArray, on_host, same_arithmetic
+from margpl.mri.arrays import AnyArray, kernel, on_host, same_arithmetic
 from margpl.mri.detectors import detected_spline
 from margpl.mri.inputs import LARGEST_RADIUS, FitOptions, fit_each_seed
 from margpl.mri.knots import lack_of_fit_variance
@@ -85,7 +84,7 @@ def spline_posterior(image: Image, fit: SplineFit, options: FitOptions) -> Bound
     return dataclasses.replace(boundary, sources=("fit_spline",))
 
 
-@jax.jit
+@kernel
 def _gaussian(
     estimate: Spline,
     likeliest: Float[Array, " knot"],

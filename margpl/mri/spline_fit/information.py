@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from margpl.boundary.spline import spline_basis
-from margpl.mri.arrays import AnyArray, namespace, on_host, same_arithmetic, sum_batches
+from margpl.mri.arrays import AnyArray, kernel, namespace, on_host, same_arithmetic, sum_batches
 from margpl.mri.spline_fit.band import Band, Voxels
 from margpl.mri.spline_fit.likelihood import (
     MriModel,
@@ -48,8 +48,10 @@ def joint_observed_information(model: MriModel, band: Band) -> Joint:
     return sum_batches(_negative_hessian, band.batches, as_vector(on_host(model)), band.steps)
 
 
-@jax.jit
-def _negative_hessian(voxels: Voxels, at: Float[Array, " parameter"], steps: Float[Array, "dim dim"]) -> Joint:
+@kernel
+def _negative_hessian(
+    voxels: Voxels, at: Float[Array, " parameter"], steps: Float[Array, "dim dim"]
+) -> Joint:
     return -jax.hessian(lambda parameters: batch_log_likelihood(voxels, from_vector(parameters), steps))(at)
 
 
@@ -82,7 +84,7 @@ def blur_precision(knots: int) -> Float[np.ndarray, "parameter parameter"]:
     return np.diag(unit_vector("log_blur", knots)) / LOG_BLUR_SD**2
 
 
-@jax.jit
+@kernel
 def marginalized(joint: Joint) -> Float[Array, "knot knot"]:
     """The Schur complement. The nuisance block is equilibrated, as grey levels have arbitrary units."""
     knots = len(from_vector(np.zeros(len(joint))).coefficients)

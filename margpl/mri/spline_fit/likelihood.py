@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 
 from margpl.boundary.shape import occupancy
 from margpl.boundary.spline import Basis, Rays, crossing
-from margpl.mri.arrays import AnyArray, namespace, on_host
+from margpl.mri.arrays import AnyArray, kernel, namespace, on_host
 from margpl.mri.spline_fit.band import Band, Voxels
 
 
@@ -52,7 +52,7 @@ def mean_and_derivatives(
 
 
 _VOXEL_AXES = Voxels(0, 0, 0, 0, Rays(0, 0, Basis(value=0, gradient=1, laplacian=0)))  # type: ignore[arg-type]
-_mean_and_derivatives = jax.jit(jax.vmap(jax.value_and_grad(_mean_image), (None, _VOXEL_AXES, None)))
+_mean_and_derivatives = kernel(jax.vmap(jax.value_and_grad(_mean_image), (None, _VOXEL_AXES, None)))
 
 
 def batch_log_likelihood(voxels: Voxels, model: MriModel, steps: Float[Array, "dim dim"]) -> Float[Array, ""]:

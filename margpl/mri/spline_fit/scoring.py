@@ -16,7 +16,13 @@ from margpl.boundary.spline import Spline, radial_matrix
 from margpl.mri.arrays import AnyArray, map_batches, namespace, on_host, ratio, same_arithmetic
 from margpl.mri.prior import ShapePrior, vague_prior
 from margpl.mri.spline_fit.band import WIDTHS, Band, Voxels
-from margpl.mri.spline_fit.information import LOG_BLUR_SD, Quadratic, blur_precision, least_squares, unit_vector
+from margpl.mri.spline_fit.information import (
+    LOG_BLUR_SD,
+    Quadratic,
+    blur_precision,
+    least_squares,
+    unit_vector,
+)
 from margpl.mri.spline_fit.likelihood import MriModel, as_vector, from_vector, mean_and_derivatives, mixture
 from margpl.pytrees import repeat_while
 
@@ -38,11 +44,13 @@ VOXEL_VARIANCE = 1 / 12  # Of a uniform density one voxel wide.
 
 
 @same_arithmetic()
-def fit_model(band: Band, coefficients: Float[AnyArray, " knot"], prior: ShapePrior | None = None) -> MriModel:
+def fit_model(
+    band: Band, coefficients: Float[AnyArray, " knot"], prior: ShapePrior | None = None
+) -> MriModel:
     """Maximize the likelihood, times a prior that by default is vague, from these coefficients."""
     band, coefficients, prior = on_host((band, coefficients, prior))
     if prior is None:
-        prior = vague_prior(Spline(np.zeros(len(band.steps)), coefficients))
+        prior = vague_prior(Spline(namespace(coefficients).zeros(len(band.steps)), coefficients))
     first = _first_guess(coefficients, band)
 
     def loss(parameters: Float[AnyArray, " parameter"]) -> Quadratic:
@@ -82,7 +90,9 @@ def _shares_inside(model: MriModel, band: Band) -> Float[AnyArray, "batch voxel"
 
 def _with_best_noise(model: MriModel, band: Band, share: Float[AnyArray, "batch voxel"]) -> MriModel:
     xp, voxels = namespace(model, band, share), band.batches
-    variance = ratio(xp.sum(voxels.used * (voxels.values - mixture(model, voxels, share)) ** 2), voxels.used.sum())
+    variance = ratio(
+        xp.sum(voxels.used * (voxels.values - mixture(model, voxels, share)) ** 2), voxels.used.sum()
+    )
     floor = (SCORING.noise_floor * (model.inside - model.outside)) ** 2 + 1e-30
     return model._replace(log_noise=xp.log(variance + floor) / 2)
 
@@ -156,6 +166,10 @@ def _minimize(
         return jax.tree.map(functools.partial(xp.where, is_lower), moved, shortened)
 
     def unfinished(best: _Iterate) -> AnyArray:
-        return (best.evaluations < SCORING.most_evaluations) & (best.share * best.step_in_sds > SCORING.tolerance)
+        return (best.evaluations < SCORING.most_evaluations) & (
+            best.share * best.step_in_sds > SCORING.tolerance
+        )
 
-    return repeat_while(unfinished, advance, _Iterate(start, np.inf, 0 * start, np.inf, 1.0, 0)).parameters
+    best = repeat_while(unfinished, advance, _Iterate(start, np.inf, 0 * start, np.inf, 1.0, 0))
+    # A step within the tolerance needs no trial.
+    return best.parameters + namespace(best).where(best.step_in_sds <= SCORING.tolerance, best.step, 0)

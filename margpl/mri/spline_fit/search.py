@@ -107,7 +107,9 @@ def _moved_to_edges(image: Image, outlines: Outlines, stage: Stage) -> Outlines:
     xp, ndim = namespace(image, outlines), image.grid.ndim
     count, knots = DIRECTIONS[ndim], DEFAULT_KNOTS[ndim]
     directions = even_directions(count, ndim)
-    samples = polar_samples(image, outlines.centres, directions, outlines.radii[..., None] * np.exp(LOG_RADII))
+    samples = polar_samples(
+        image, outlines.centres, directions, outlines.radii[..., None] * np.exp(LOG_RADII)
+    )
     samples = stage.smoothing @ (samples - samples.mean(axis=(1, 2), keepdims=True))
     contrasts = samples @ step_filter(LOG_RADII, max(SEARCH.filter_width))[:, len(LOG_RADII) // 2]
     signs = xp.sign(contrasts.sum(axis=1, keepdims=True))

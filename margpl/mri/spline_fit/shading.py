@@ -11,7 +11,9 @@ NOISE_ALLOWANCE = 3  # Times the sum of squares that the knots are expected to t
 
 
 def shading(
-    values: Float[AnyArray, " voxel"], sides: Bool[AnyArray, "side voxel"], basis: Float[AnyArray, "voxel knot"]
+    values: Float[AnyArray, " voxel"],
+    sides: Bool[AnyArray, "side voxel"],
+    basis: Float[AnyArray, "voxel knot"],
 ) -> Float[AnyArray, "side voxel"]:
     """How the grey level on each of the two sides departs from its mean, in each voxel's direction.
 
