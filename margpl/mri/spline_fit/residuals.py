@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from jaxtyping import Float, Int
 
-from margpl.boundary.spline import DENSE_DIRECTIONS, dense_directions, radial_matrix
+from margpl.boundary.spline import DENSE_DIRECTIONS, FULL_ANGLE, dense_directions, radial_matrix
 from margpl.mri.arrays import AnyArray, group_sums, map_batches, namespace, ratio
 from margpl.mri.spline_fit.band import Band, Voxels
 from margpl.mri.spline_fit.likelihood import MriModel, mean_and_derivatives
@@ -35,8 +35,6 @@ class FreeRadii(NamedTuple):
 
 
 def residuals_of(model: MriModel, band: Band) -> Residuals:
-    directions = dense_directions(len(band.steps)).astype("f4")
-
     def of_batch(voxels: Voxels, model: MriModel) -> Residuals:
         mean, derivatives = mean_and_derivatives(voxels, model, band.steps)
         contrast = model.inside - model.outside
@@ -44,10 +42,18 @@ def residuals_of(model: MriModel, band: Band) -> Residuals:
             values=(voxels.values - mean) / contrast,
             share=derivatives.inside,
             slopes=derivatives.coefficients.sum(axis=1) / contrast,
-            direction=(voxels.rays.directions @ directions.T).argmax(axis=1),
+            direction=_nearest_dense(voxels.rays.directions),
         )
 
     return map_batches(of_batch, band.batches, model)
+
+
+def _nearest_dense(directions: Float[AnyArray, "voxel dim"]) -> Int[AnyArray, " voxel"]:
+    xp, ndim = namespace(directions), directions.shape[1]
+    if ndim == 3:
+        return (directions @ dense_directions(ndim).T.astype(directions.dtype)).argmax(axis=1)
+    turns = xp.arctan2(directions[:, 1], directions[:, 0]) / FULL_ANGLE[ndim]
+    return xp.round(DENSE_DIRECTIONS[ndim] * turns).astype(int) % DENSE_DIRECTIONS[ndim]
 
 
 def free_radii(model: MriModel, band: Band, residuals: Residuals) -> FreeRadii:
