@@ -24,7 +24,7 @@ SPEED = (
     "boundary_speed",
 )
 VALIDATION = (
-    *("study", "patients", "mistakes", "transport", "real_regions", "harm"),
+    *("study", "priors", "patients", "mistakes", "transport", "real_regions", "harm"),
     *("real_mri", "registration", "examples", "dicom_reader"),
 )
 FOLDERS = {"claims": CLAIMS, "benchmarks": (*SPEED, "sweep_speed", "pet_clinical"), "validation": VALIDATION}
@@ -72,9 +72,13 @@ def main(
     ] = None,
     cache: Annotated[
         Path | None,
-        typer.Option(help="Where study and transport keep their runs. Default: unfinished, in --out."),
+        typer.Option(
+            help="Where study, priors and transport keep their runs. Default: unfinished, in --out."
+        ),
     ] = None,
-    share: Annotated[tuple[int, int], typer.Option(metavar="I N", help="For study: be process I of N.")] = (
+    share: Annotated[
+        tuple[int, int], typer.Option(metavar="I N", help="For study and priors: be process I of N.")
+    ] = (
         1,
         1,
     ),

@@ -6,10 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import cho_solve
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
-from margpl.numerics import divide, einsum, matmul
-from margpl.pytrees import stacked
+from margpl.numerics import einsum, matmul
 from margpl.refine.mixture import cholesky_with_prior
 from margpl.refine.nuisance import Nuisance
 from margpl.refine.priors import Priors
@@ -19,40 +18,55 @@ TRACE_VECTORS = 16  # For Hutchinson's estimate of a trace.
 
 
 class Likeliest(NamedTuple):
-    """The component's size, its texture's number and its priors; and the whole mixture's whitened residual."""
+    """The component's node and its pattern's prior; and means over all the components of its texture.
+
+    Attributes:
+        scale: The texture's, over that of its prior.
+    """
 
     node: Node
-    texture_number: Int[Array, ""]
+    nuisance: Nuisance
     factor: Float[Array, "few normal"]
     residual: Float[Array, " probe"]
+    coefficients: Float[Array, " parameter"]
+    scale: Float[Array, ""]
 
     @staticmethod
-    def of(nodes: Node, weights: Float[Array, "node texture pattern"]) -> "Likeliest":
-        best, texture, pattern = jnp.unravel_index(weights.argmax(), weights.shape)
-        node = jax.tree.map(lambda each: each[best], nodes)
-        by_node = einsum("ntp,ntpa->na", weights, nodes.found.parameters)
-        fitted = einsum("na,nak->k", by_node, nodes.columns)
+    def of(
+        nodes: Node,
+        nuisances: Nuisance,
+        weights: Float[Array, "size texture pattern"],
+        log_scales: Float[Array, "size texture pattern"],
+    ) -> "Likeliest":
+        texture = weights.sum(axis=(0, 2)).argmax()
+        nodes, weights = jax.tree.map(lambda each: each[:, texture], (nodes, weights))
+        weights /= weights.sum()
+        size, pattern = jnp.unravel_index(weights.argmax(), weights.shape)
+        node, by_node = (
+            jax.tree.map(lambda each: each[size], nodes),
+            einsum("np,npa->na", weights, nodes.found.parameters),
+        )
         return Likeliest(
-            node, texture, node.factors[pattern], matmul(weights.sum(axis=(1, 2)), nodes.residual) - fitted
+            node,
+            jax.tree.map(lambda each: each[texture], nuisances),
+            node.factors[pattern],
+            residual=matmul(weights.sum(axis=1), nodes.residual)
+            - einsum("na,nak->k", by_node, nodes.columns),
+            coefficients=by_node.sum(axis=0),
+            scale=jnp.exp(jnp.sum(weights * log_scales[:, texture])),
         )
 
-    def texture(
-        self, coefficients: Float[Array, " term"], sd: Float[Array, ""], priors: Priors
-    ) -> Float[Array, " term"]:
+    def texture(self, terms: int) -> Float[Array, " term"]:
         """Fitted again at the scale that the data favour. A rougher one would show noise as texture."""
-        factor = divide(sd, stacked(priors.textures).sd[self.texture_number])
-        sds, columns = (
-            factor * self.node.sds[self.texture_number, : len(coefficients)],
-            self.node.columns[: len(coefficients)],
-        )
-        design, target = sds[:, None] * columns, self.residual + matmul(coefficients, columns)
+        sds, columns = self.scale * self.node.sds[:terms], self.node.columns[:terms]
+        design, target = sds[:, None] * columns, self.residual + matmul(self.coefficients[:terms], columns)
         return sds * cho_solve((cholesky_with_prior(matmul(design, design.T)), True), matmul(design, target))
 
     def gains_and_background_sd(
-        self, nuisance: Nuisance, background_sd: Float[Array, "2"], priors: Priors
+        self, backgrounds: Float[Array, "2 probe probe"], background_sd: Float[Array, "2"], priors: Priors
     ) -> tuple[Float[Array, "quantity probe"], Float[Array, "2"]]:
         """The estimates' derivatives by the probes, and the surroundings' scales by MacKay's iteration."""
-        sds = self.node.sds[self.texture_number]
+        sds, nuisance = self.node.sds, self.nuisance
 
         def standardized(by_parameter: Array) -> Array:
             many, few = jnp.split(by_parameter, [len(sds)])
@@ -69,7 +83,7 @@ class Likeliest(NamedTuple):
         score, left, right = map(
             nuisance.weights, (self.residual[None], signs - fitted(matmul(design, signs.T)), signs)
         )
-        power = einsum("ap,gpq,aq->g", score, nuisance.backgrounds, score).clip(0)
-        determined = einsum("ap,gpq,aq->g", left, nuisance.backgrounds, right).clip(0) / TRACE_VECTORS
+        power = einsum("ap,gpq,aq->g", score, backgrounds, score).clip(0)
+        determined = einsum("ap,gpq,aq->g", left, backgrounds, right).clip(0) / TRACE_VECTORS
         typical = priors.background_weight * jnp.stack(priors.background_sd) ** 2
         return gains, jnp.sqrt((power * background_sd**2 + typical) / (determined + priors.background_weight))

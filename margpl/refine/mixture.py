@@ -1,6 +1,6 @@
 """The exact posterior of a linear model whose prior is a mixture of Gaussians.
 
-The data are whitened: residual = A a + B b + N(0, I). There are many a, independent, at one of a few scales.
+The data are whitened: residual = A a + B b + N(0, I). There are many a, which are independent.
 There are few b, with one of many priors. Integrating a out first makes each of those cheap.
 """
 
@@ -59,48 +59,39 @@ def components(
     residual: Float[Array, " datum"],
     readouts: Float[Array, "readout parameter"],
     mean: Float[Array, " a"],
-    sds: Float[Array, "scale a"],
+    sd: Float[Array, " a"],
     patterns: Gaussian,
 ) -> Components:
-    """The posterior for each of the `sds` of a, with each of the `patterns` of b."""
+    """The posterior with this `mean` and `sd` for a, and each of the `patterns` for b."""
     count = len(mean)
-    many, few = columns[:count], columns[count:]
-    targets = jnp.concatenate([few, (residual - matmul(mean, many))[None]]).T
-    gram, projections = matmul(many, many.T), matmul(many, targets)
+    many, few = sd[:, None] * columns[:count], columns[count:]
+    targets = jnp.concatenate([few, (residual - matmul(mean, columns[:count]))[None]]).T
+    root = cholesky_with_prior(matmul(many, many.T))
+    scores = cho_solve((root, True), matmul(many, targets))
+    fits, inverse = sd[:, None] * scores, solve_triangular(root, jnp.eye(count), lower=True)
+    # What a leaves of each target, and what that cost. A difference of Gram matrices would cancel.
+    left = jnp.concatenate([targets - matmul(many.T, scores), scores])
+    spread = matmul(inverse, (readouts[:, :count] * sd).T)
+    by_few = readouts[:, count:] - matmul(readouts[:, :count], fits[:, :-1])
 
-    def at_scale(sd: Array) -> Components:
-        root = cholesky_with_prior(gram * jnp.outer(sd, sd))
-        inverse = solve_triangular(root, jnp.eye(count), lower=True)
-        scores = matmul(inverse.T, matmul(inverse, sd[:, None] * projections))
-        fits = sd[:, None] * scores
-        # What a leaves of each target, and what that cost. A difference of Gram matrices would cancel.
-        left = jnp.concatenate([targets - matmul(many.T, fits), scores])
-        spread = matmul(inverse, (readouts[:, :count] * sd).T)
-        by_few = readouts[:, count:] - matmul(readouts[:, :count], fits[:, :-1])
+    def with_pattern(prior: Gaussian) -> tuple[Array, Array, Array]:
+        design, target = matmul(left[:, :-1], prior.factor), left[:, -1] - matmul(left[:, :-1], prior.mean)
+        own_root = cholesky_with_prior(matmul(design.T, design))
+        normals = cho_solve((own_root, True), matmul(target, design))
+        misfit = jnp.sum((target - matmul(design, normals)) ** 2) + jnp.sum(normals**2)
+        log_evidence = -misfit / 2 - jnp.log(jnp.diag(root)).sum() - jnp.log(jnp.diag(own_root)).sum()
+        b = prior.mean + matmul(prior.factor, normals)
+        a = mean + fits[:, -1] - matmul(fits[:, :-1], b)
+        own = solve_triangular(own_root, matmul(by_few, prior.factor).T, lower=True).T
+        return log_evidence, jnp.concatenate([a, b]), own
 
-        def with_pattern(prior: Gaussian) -> tuple[Array, Array, Array]:
-            design, target = (
-                matmul(left[:, :-1], prior.factor),
-                left[:, -1] - matmul(left[:, :-1], prior.mean),
-            )
-            own_root = cholesky_with_prior(matmul(design.T, design))
-            normals = cho_solve((own_root, True), matmul(target, design))
-            misfit = jnp.sum((target - matmul(design, normals)) ** 2) + jnp.sum(normals**2)
-            log_evidence = -misfit / 2 - jnp.log(jnp.diag(root)).sum() - jnp.log(jnp.diag(own_root)).sum()
-            b = prior.mean + matmul(prior.factor, normals)
-            a = mean + fits[:, -1] - matmul(fits[:, :-1], b)
-            own = solve_triangular(own_root, matmul(by_few, prior.factor).T, lower=True).T
-            return log_evidence, jnp.concatenate([a, b]), own
-
-        log_weights, parameters, own = jax.vmap(with_pattern)(patterns)
-        means, determined = matmul(parameters, readouts.T), 1 - jnp.sum(inverse**2, axis=0)
-        return Components(log_weights, parameters, means, matmul(spread.T, spread), own, determined)
-
-    return jax.lax.map(at_scale, sds)
+    log_weights, parameters, own = jax.vmap(with_pattern)(patterns)
+    means, determined = matmul(parameters, readouts.T), 1 - jnp.sum(inverse**2, axis=0)
+    return Components(log_weights, parameters, means, matmul(spread.T, spread), own, determined)
 
 
 def moments(
-    found: Components, weights: Float[Array, "node scale pattern"]
+    found: Components, weights: Float[Array, "node texture pattern"]
 ) -> tuple[Float[Array, " readout"], Float[Array, "readout readout"]]:
     """The mixture's mean and covariance of the readouts."""
     mean = einsum("nsp,nspr->r", weights, found.readouts)

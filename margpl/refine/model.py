@@ -132,22 +132,21 @@ class Region(NamedTuple):
 
 
 class Levels(NamedTuple):
-    """A region's mean activity, its background's, a positive scale for its priors, and its texture's σ."""
+    """A region's mean activity, its background's, and a positive scale for its priors."""
 
     mean: Float[Array, ""]
     background: Float[Array, ""]
     amplitude: Float[Array, ""]
-    texture: Float[Array, ""]
 
     @staticmethod
-    def of(region: Region, texture_sd: Float[Array, ""]) -> "Levels":
+    def of(region: Region) -> "Levels":
         distance, background = region.surface.distance, region.surroundings.level
         mean = jnp.average(
             region.activities(region.activity, distance)[0], weights=region.surface.inside(distance)
         )
         least = 1e-3 * jnp.abs(region.probes.observation.activity).max()
         amplitude = jnp.array([mean, jnp.abs(mean - background), least]).max()
-        return Levels(mean, background, amplitude, texture_sd * amplitude)
+        return Levels(mean, background, amplitude)
 
 
 def texture_terms(box: Box) -> Matrices:

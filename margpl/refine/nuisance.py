@@ -2,11 +2,13 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
 from margpl.numerics import add_up, einsum, matmul
+from margpl.pytrees import stacked
 from margpl.refine.fields import matern_terms, term_sums
 from margpl.refine.model import Levels, Quantities, Region
 from margpl.refine.priors import Priors
@@ -41,19 +43,17 @@ class Covariance(NamedTuple):
 
 
 class Nuisance(NamedTuple):
-    """The whole covariance, whitened.
+    """The whole covariance, whitened. `nuisance_of` gives one for each texture, on a first axis.
 
     Attributes:
         root: The Cholesky factor of the probes' covariance.
         cross: The whitened probes' covariance with the quantities.
         remainder: The quantities' covariance, given the probes.
-        backgrounds: The coarse and the fine unevenness of the surroundings' own share of the probes'.
     """
 
     root: Float[Array, "probe probe"]
     cross: Float[Array, "probe quantity"]
     remainder: Float[Array, "quantity quantity"]
-    backgrounds: Float[Array, "2 probe probe"]
 
     def whitened(self, averages: Float[Array, "column probe"]) -> Float[Array, "column probe"]:
         return solve_triangular(self.root, averages.T, lower=True).T
@@ -68,7 +68,8 @@ def nuisance_of(
     levels: Levels,
     background_sd: Float[Array, "2"],
     priors: Priors,
-) -> Nuisance:
+) -> tuple[Nuisance, Float[Array, "2 probe probe"]]:
+    """Also the shares of the probes' covariance that the surroundings' coarse and fine unevenness have."""
     box, around, surface, observation = (
         region.box,
         region.surroundings,
@@ -83,25 +84,30 @@ def nuisance_of(
 
     level = jnp.maximum(around.activity, around.level).clip(0) + FAINTEST * levels.amplitude
     backgrounds = _coarse(region, background_sd[0] * level), _white(region, outside(background_sd[1] * level))
-    texture = (priors.fine_texture * levels.texture) ** 2 * correlated_size(fine_length(box.extent))
+    density = (priors.fine_texture * levels.amplitude) ** 2 * correlated_size(fine_length(box.extent))
+    of_texture = _white(region, White(density, inside, total=inside))
     # Activity beyond the field of view is blurred into it, and the image holds that in its last voxels.
     border = BORDER_GAIN * (1 - box.smoothed(observation.field, box.blur))
     fine = _white(
         region,
         outside(around.fine_sd),
-        White(texture, inside, total=inside),
         White(_ripples(region, priors), interior - around.activity, total=interior, size=1.0),
         White(border**2 * patch, inside * interior + (1 - inside) * around.activity),
     )
-    whole = backgrounds[0] + backgrounds[1] + _coarse(region, around.coarse_sd) + fine
-
-    covariance = whole.probes + observation.noise
+    common = backgrounds[0] + backgrounds[1] + _coarse(region, around.coarse_sd) + fine
     # A lattice that errs in the shape errs as much in all that depends on it.
     floor = (priors.sampling_sd * levels.amplitude) ** 2 + jnp.mean(region.aliased() ** 2)
-    root = jnp.linalg.cholesky(covariance + jnp.diag(floor + ROUNDING * jnp.diag(covariance)))
-    cross = solve_triangular(root, whole.cross, lower=True)
-    remainder = whole.quantities - matmul(cross.T, cross)
-    return Nuisance(root, cross, remainder, jnp.stack([each.probes for each in backgrounds]))
+
+    def with_texture(sd: Array) -> Nuisance:
+        whole = common + Covariance(*(sd**2 * each for each in of_texture))
+        covariance = whole.probes + observation.noise
+        root = jnp.linalg.cholesky(covariance + jnp.diag(floor + ROUNDING * jnp.diag(covariance)))
+        cross = solve_triangular(root, whole.cross, lower=True)
+        return Nuisance(root, cross, whole.quantities - matmul(cross.T, cross))
+
+    return jax.lax.map(with_texture, stacked(priors.textures).sd), jnp.stack(
+        [each.probes for each in backgrounds]
+    )
 
 
 def _ripples(region: Region, priors: Priors) -> Float[Array, "*cells"]:

@@ -14,7 +14,7 @@ from margpl.pytrees import stacked
 from margpl.refine.linear import Linear
 from margpl.refine.mixture import Gaussian
 from margpl.refine.model import Levels
-from margpl.refine.priors import DEPTHS, HALO_LENGTHS, Halo, Motion, Priors, Profile
+from margpl.refine.priors import DEPTHS, HALO_LENGTHS, Halo, Motion, Priors, Profile, Texture
 
 VAGUE = 5.0  # The standard deviation of a level that is all but free, over the region's activity.
 # Departures from a profile are a random walk in depth, with steps of equal size between its knots.
@@ -43,10 +43,18 @@ class Evidence(NamedTuple):
             trust * evidence + prior, axis=(0, 2)
         )
 
+    def image_weights(self, priors: Priors) -> Float[Array, "size texture pattern"]:
+        """At each size, the evidence alone chooses the profile, so the image has no rim that is not seen."""
+        shape = (*self.of_components.shape[:2], len(priors.profiles), -1)
+        others = jnp.exp(self.log_weights(priors)).reshape(shape).sum(axis=2, keepdims=True)
+        return (others * jax.nn.softmax(self.of_components.reshape(shape), axis=2)).reshape(*shape[:2], -1)
 
-def patterns(priors: Priors, linear: Linear, levels: Levels, axial: Float[Array, " dim"]) -> Gaussian:
+
+def patterns(
+    priors: Priors, texture: Texture, linear: Linear, levels: Levels, axial: Float[Array, " dim"]
+) -> Gaussian:
     """The mean contrast is free. Its value so far sets the size of departures from each shape."""
-    depth_shares, (_, background, amplitude, texture) = linear.depth_shares, levels
+    depth_shares, (_, background, amplitude) = linear.depth_shares, levels
     contrast = (levels.mean - background) * linear.dilution
     directions = axial + priors.transverse_motion * (1 - axial)
     flat = jnp.concatenate([jnp.ones(len(DEPTHS)), jnp.zeros(len(HALO_LENGTHS) + len(axial))])
@@ -57,7 +65,7 @@ def patterns(priors: Priors, linear: Linear, levels: Levels, axial: Float[Array,
             [contrasts / matmul(contrasts, depth_shares), jnp.stack(halo.heights), 0 * axial]
         )
         departures = block_diag(
-            jnp.hypot(profile.sd * contrast, priors.layered_texture * texture)
+            jnp.hypot(profile.sd * contrast, priors.layered_texture * texture.sd * amplitude)
             * (_WALK - matmul(depth_shares, _WALK)),
             halo.sd * jnp.abs(contrast) * jnp.diag(jnp.stack(halo.heights)),
             motion.sd * jnp.diag(directions),

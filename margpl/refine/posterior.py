@@ -11,7 +11,6 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from margpl.numerics import divide, einsum, matmul, norm
-from margpl.pytrees import stacked
 from margpl.refine.box import Box, Frame
 from margpl.refine.fields import TERMS, Probes
 from margpl.refine.likeliest import Likeliest
@@ -34,7 +33,6 @@ from margpl.refine.sizes import Readouts, at_each_size
 from margpl.refine.surroundings import surroundings_of
 
 FIRST_CLEARANCE, CLEARANCE = 3.0, 1.5  # In the scanner's σ, before and after a template takes up the blur.
-FIRST_TEXTURE_SD = 0.4
 LONGEST_MOVE = 0.8  # Of the surface in one step, in the scanner's σ.
 QUANTITIES = len(Quantities._fields)
 
@@ -43,12 +41,11 @@ class Fit(NamedTuple):
     """The point about which a region's model is linearized: its posterior mean so far.
 
     Attributes:
-        texture_sd, background_sd: The scales of the fields, over the activity.
+        background_sd: The scales of the surroundings' fields, over their level.
     """
 
     pose: Pose
     activity: Activity
-    texture_sd: Float[Array, ""]
     background_sd: Float[Array, "2"]
 
 
@@ -112,7 +109,7 @@ def first_fit(
         texture=jnp.zeros(TERMS[box.ndim] ** box.ndim),
         blur=-priors.interpolation[0] * frame.excess_blur,
     )
-    return Fit(pose, activity, jnp.array(FIRST_TEXTURE_SD, float), jnp.array(priors.background_sd, float))
+    return Fit(pose, activity, jnp.array(priors.background_sd, float))
 
 
 @jax.jit
@@ -132,28 +129,23 @@ def step(
     around = surroundings_of(box, frame, observation, surface.distance, clearance, priors)
     probes = Probes(box, observation, box.probe_sd_on_cells(frame, fit.activity.blur))
     region = Region(probes, frame, scales, surface, around, texture_terms(box), *fit[:2], *motion_prior)
-    levels = Levels.of(region, fit.texture_sd)
-    nuisance = nuisance_of(region, levels, fit.background_sd, priors)
+    levels = Levels.of(region)
+    nuisances, backgrounds = nuisance_of(region, levels, fit.background_sd, priors)
 
-    nodes = at_each_size(region, levels, nuisance, priors, is_first_round)
-    evidence = Evidence(nodes.found.log_weight, nodes.log_prior)
-    weights = jnp.exp(log_weights := evidence.log_weights(priors))
-    log_sds = nodes.log_scales + jnp.log(stacked(priors.textures).sd + 1e-6)[:, None]
-    mean, covariance = moments(nodes.found, weights)
+    nodes, evidence, log_scales = at_each_size(region, levels, nuisances, priors, is_first_round)
+    log_weights, weights = evidence.log_weights(priors), evidence.image_weights(priors)
+    mean, covariance = moments(nodes.found, jnp.exp(log_weights))
     parameters = Parameters.of(einsum("ntp,ntpa->a", weights, nodes.found.parameters), region)
     own, scores, rigid, psf = Readouts.rows(region)
 
-    texture_sd = jnp.exp(jnp.sum(weights * log_sds))
-    likeliest = Likeliest.of(nodes, weights)
-    gains, background_sd = likeliest.gains_and_background_sd(nuisance, fit.background_sd, priors)
+    likeliest = Likeliest.of(nodes, nuisances, weights, log_scales)
+    gains, background_sd = likeliest.gains_and_background_sd(backgrounds, fit.background_sd, priors)
     # These responses are made from the image itself, so the fit must not be free to explain it by them.
     physics = matmul(jnp.stack([observation.additive, observation.attenuation]), gains.T)
-    common = nuisance.remainder + matmul(physics.T, physics)
-    motion = region.motion_mean + matmul(region.motion_factor, parameters.motion)
+    common = matmul(physics.T, physics)
+    motion = region.motion_mean + matmul(region.motion_factor, mean[rigid])
     blur = blur_of(parameters, box, frame, priors)
-    activity = Activity(
-        parameters.profile, parameters.halo, likeliest.texture(parameters.texture, texture_sd, priors), blur
-    )
+    activity = Activity(parameters.profile, parameters.halo, likeliest.texture(len(parameters.texture)), blur)
     interior, halo = region.activities(activity, surface.distance)
     with_own = covariance[:, own]
     posterior = Posterior(
@@ -171,7 +163,7 @@ def step(
         contrast=jnp.maximum(interior, 0) - around.smooth,
         halo=halo,
     )
-    return Fit(_limited(region, Pose(mean[scores], motion)), activity, texture_sd, background_sd), posterior
+    return Fit(_limited(region, Pose(mean[scores], motion)), activity, background_sd), posterior
 
 
 def _limited(region: Region, wanted: Pose) -> Pose:

@@ -52,6 +52,7 @@ class Refinement(NamedTuple):
     shift_mm: Float[Array, " dim"]
     disagrees: Bool[Array, ""]
     missed_shifts_mm: Float[Array, "region dim"]
+    posteriors: list[Posterior]
 
 
 def refine(
@@ -90,6 +91,7 @@ def finish(context: rounds.Context, state: rounds.State) -> Refinement:
         shift_mm=motion[: image.ndim],
         disagrees=state.misregistered,
         missed_shifts_mm=missed,
+        posteriors=posteriors,
     )
 
 

@@ -26,7 +26,7 @@ from margpl.projectors.pet_geometry import PetGeometry
 from margpl.projectors.spect_geometry import SpectGeometry
 from margpl.refine.priors import Priors
 from margpl.simulation.phantoms import PHANTOMS, WATER_PER_CM, Phantom
-from margpl.simulation.population.study import KINDS
+from margpl.simulation.population.study import EVERY_KIND
 from margpl.simulation.scene import FINENESS, LOW_ENERGY_COLLIMATOR, PET_BLUR_MM
 
 T = TypeVar("T")
@@ -134,7 +134,7 @@ class ScannerSettings(_Table, frozen=True):
 class PhantomSettings(_Table, frozen=True):
     """A built-in phantom, with any changes to its `Lesion`; a `kind` of patient; or a `Phantom`'s files."""
 
-    kind: Annotated[str, _one_of(*KINDS)] | None = None
+    kind: Annotated[str, _one_of(*EVERY_KIND)] | None = None
     volume_ml: Positive | None = None
     name: Annotated[str, _one_of(*PHANTOMS)] | None = None
     contrast: Positive | None = None

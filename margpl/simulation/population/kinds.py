@@ -1,5 +1,7 @@
 """The kinds of region on which methods may be tuned. Ranges not in `measured` are plausible, not measured."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import optimize
 from scipy.special import expit
@@ -28,6 +30,9 @@ ORGAN_BRIGHTNESS = 1.3
 CORTEX_MM, MEDULLA_UPTAKE, SINUS_SHARE, SINUS_UPTAKE = Range(6, 10), Range(0.2, 0.5), Range(0.04, 0.12), 0.1
 PYRAMID_MM, COLUMN_SHARE = 5.0, 0.25
 BREATH_MM, FORWARD_OVER_AXIAL, BREATH_PHASES = Range(6, 16), Range(0.1, 0.4), 8
+RIM_OVER_RADIUS, RIM_ROUGHNESS, RIM_CORE_UPTAKE = Range(0.15, 0.4), 0.3, Range(0.05, 0.4)
+FOCUS_OVER_RADIUS, FOCI_SHARE, FOCI_UPTAKE = Range(0.2, 0.5), Range(0.08, 0.4), Range(2.5, 7)
+BREATHING_SHARE = 0.3
 
 
 def part_of(site: Site, values: Volume, share: float, edge_mm: float) -> Volume:
@@ -106,6 +111,30 @@ def breathing(rng: np.random.Generator, site: Site) -> Pattern:
     return Pattern(site.texture(rng), displacements=np.outer(path - path.mean(), direction))
 
 
+def thin_rim(rng: np.random.Generator, site: Site) -> Pattern:
+    """Only a layer under the surface is alive."""
+    depth = RIM_OVER_RADIUS.uniform(rng) * site.radius
+    depth *= 1 + RIM_ROUGHNESS * gaussian_field(rng, site.grid, site.radius / 2)
+    core = expit((site.distance - depth) / INNER_EDGE_MM.uniform(rng))
+    return Pattern((1 - core * (1 - RIM_CORE_UPTAKE.uniform(rng))) * site.texture(rng))
+
+
+def foci(rng: np.random.Generator, site: Site) -> Pattern:
+    field = gaussian_field(rng, site.grid, FOCUS_OVER_RADIUS.uniform(rng) * site.radius)
+    hot = part_of(site, field, FOCI_SHARE.uniform(rng), INNER_EDGE_MM.uniform(rng))
+    return Pattern((1 + hot * (FOCI_UPTAKE.uniform(rng) - 1)) * site.texture(rng))
+
+
+def mixed(rng: np.random.Generator, site: Site) -> Pattern:
+    """Graded, hollow or partly filled, and textured besides. Some breathe."""
+    inside = [graded, hollow, partly_filled][rng.integers(3)](rng, site).inside * textured(rng, site).inside
+    return (breathing if rng.random() < BREATHING_SHARE else even)(rng, site)._replace(inside=inside)
+
+
+def _smooth(pattern: Callable[[np.random.Generator, Site], Pattern]) -> Kind:
+    return Kind(lambda rng, site: pattern(rng, site._replace(mild_log_sd=Range(0, 0))), Range(8, 80))
+
+
 TUNING = {
     "even": Kind(even),
     "textured": Kind(textured, Range(2, 200)),
@@ -118,4 +147,15 @@ TUNING = {
     "kidney": Kind(kidney, Range(110, 200), outline=shapes.kidney),
     "breathing": Kind(breathing),
     "cold": Kind(mildly_uneven, Range(4, 200), contrast=Range(0.05, 0.5)),
+}
+# The default's priors are fitted on these too, so that they suit more than the kinds on which it is judged.
+FURTHER = {
+    "thin rim": Kind(thin_rim, Range(4, 200)),
+    "foci": Kind(foci, Range(4, 200)),
+    "mixed": Kind(mixed, Range(4, 200)),
+    "smooth graded": _smooth(graded),
+    "smooth hollow": _smooth(hollow),
+    "smooth rim": _smooth(thin_rim),
+    "smooth spilling": _smooth(spilling),
+    "smooth breathing": _smooth(breathing),
 }

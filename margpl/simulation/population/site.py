@@ -39,6 +39,7 @@ class Site(NamedTuple):
     body_grid: Grid
     start: Int[np.ndarray, "3"]
     split: int
+    mild_log_sd: Range = MILD_LOG_SD
 
     @property
     def share(self) -> Volume:
@@ -54,10 +55,10 @@ class Site(NamedTuple):
         shares = np.linspace(0, 1, 65)
         return np.interp(values, np.quantile(values[self.distance > 0], shares), shares).astype(np.float32)
 
-    def texture(self, rng: np.random.Generator, log_sd: Range = MILD_LOG_SD) -> Volume:
+    def texture(self, rng: np.random.Generator, log_sd: Range | None = None) -> Volume:
         """By default, less uneven than nine real tumours in ten."""
         length = max(measured.CORRELATION_OVER_RADIUS.uniform(rng) * self.radius, self.grid.voxel_size)
-        return log_normal_field(rng, self.grid, length, log_sd.uniform(rng))
+        return log_normal_field(rng, self.grid, length, (log_sd or self.mild_log_sd).uniform(rng))
 
     def cut(self, whole: Volume) -> Volume:
         """From the body's grid to the lattice."""

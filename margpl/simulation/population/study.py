@@ -16,7 +16,7 @@ from margpl.simulation.population.body import draw_body
 from margpl.simulation.population.errors import InputErrors
 from margpl.simulation.population.fields import Volume
 from margpl.simulation.population.held_out import HELD_OUT
-from margpl.simulation.population.kinds import TUNING
+from margpl.simulation.population.kinds import FURTHER, TUNING
 from margpl.simulation.population.measured import Range
 from margpl.simulation.population.patient import with_region
 from margpl.simulation.population.scanners import (
@@ -32,7 +32,8 @@ from margpl.simulation.population.scanners import (
 )
 from margpl.simulation.population.site import draw_site
 
-KINDS = TUNING | HELD_OUT
+KINDS = TUNING | HELD_OUT  # Those on which methods are judged.
+EVERY_KIND = KINDS | FURTHER
 COUNTS = Range(5e5, 1e7)
 USUAL_ERRORS = InputErrors()
 
@@ -110,24 +111,26 @@ def draw_study(
     """Study `number` of the population `seed`. What is not given is drawn, and is the same whatever else is.
 
     Args:
-        kind: One of `KINDS`. Default: each in turn, as `number` rises.
+        kind: Default: each of those on which methods are judged, in turn, as `number` rises.
         contrast: The region's mean uptake over the background's.
         counts: The expected total, with scatter.
         modality: "SPECT" or "PET", or for one collimator "low energy" or "medium energy".
     """
     kind = list(KINDS)[number % len(KINDS)] if kind is None else kind
-    if kind not in KINDS:
-        raise InputError(f"There is no kind of region '{kind}'. The kinds are: {', '.join(KINDS)}.")
+    if kind not in EVERY_KIND:
+        raise InputError(f"There is no kind of region '{kind}'. The kinds are: {', '.join(EVERY_KIND)}.")
     if not all(given is None or 0 < given < np.inf for given in (volume_ml, contrast, counts)):
         raise InputError("A study's volume, contrast and counts must be positive and finite.")
     sizes, tissue, place, uptake, physics, drawing, noise = np.random.default_rng([seed, number]).spawn(7)
-    usual = [each.log_uniform(sizes) for each in (KINDS[kind].volume_ml, KINDS[kind].contrast, COUNTS)]
+    usual = [
+        each.log_uniform(sizes) for each in (EVERY_KIND[kind].volume_ml, EVERY_KIND[kind].contrast, COUNTS)
+    ]
     volume_ml, contrast, counts = volume_ml or usual[0], contrast or usual[1], counts or usual[2]
     name = _draw_scanner(sizes, modality)
 
     body = draw_body(tissue, BODY_GRID)
-    site = draw_site(place, KINDS[kind], volume_ml, body, BODY_GRID, ROWS * VOXEL_MM)
-    body, emitted = with_region(body, site, KINDS[kind].pattern(uptake, site), contrast)
+    site = draw_site(place, EVERY_KIND[kind], volume_ml, body, BODY_GRID, ROWS * VOXEL_MM)
+    body, emitted = with_region(body, site, EVERY_KIND[kind].pattern(uptake, site), contrast)
 
     stated_mu = SCANNERS[name].water * body.density
     psf_factor = max(1 + errors.psf * physics.normal(), wrong.LEAST_FACTOR)
