@@ -1,10 +1,8 @@
 """What a sweep varies, as Python objects or as a TOML file."""
 
 import dataclasses
-import difflib
 import itertools
 import math
-import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -17,6 +15,7 @@ from margpl.errors import InputError
 from margpl.geometry.grid import Grid
 from margpl.geometry.image import Image
 from margpl.io.images import read_image
+from margpl.io.settings import NotNegative, Number, Positive, Table, first_problem, one_of, read_toml
 from margpl.methods.solving import require_refinable
 from margpl.methods.table import METHODS
 from margpl.mri.posterior import ESTIMATORS
@@ -41,12 +40,6 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) or np.ndim(value) else [value]
 
 
-def _not_boolean(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("a number is needed, not true or false")
-    return value
-
-
 def _none_if_auto(value: Any) -> Any:
     return None if [str(each).lower() for each in _listed(value)] == ["auto"] else value
 
@@ -57,39 +50,13 @@ def _distinct(values: tuple[T, ...]) -> tuple[T, ...]:
     return values
 
 
-def _one_of(*names: str) -> AfterValidator:
-    def check(name: str) -> str:
-        if name.strip().lower() not in names:
-            raise ValueError(f"'{name}' is not one of {', '.join(names)}")
-        return name.strip().lower()
-
-    return AfterValidator(check)
-
-
 Axis = Annotated[tuple[T, ...], Field(min_length=1), BeforeValidator(_listed), AfterValidator(_distinct)]
-Number = Annotated[float, BeforeValidator(_not_boolean)]
-NotNegative = Annotated[Number, Field(ge=0)]
-Positive = Annotated[Number, Field(gt=0)]
 
 
-class _Table(pydantic.BaseModel, frozen=True, allow_inf_nan=False):
-    @pydantic.model_validator(mode="before")
-    @classmethod
-    def _refuse_unknown_keys(cls, given: Any) -> Any:
-        for key in given if isinstance(given, dict) else ():
-            if key not in cls.model_fields:
-                close = difflib.get_close_matches(key.lower(), cls.model_fields, n=1)
-                hint = (
-                    f"Did you mean '{close[0]}'?" if close else f"The keys are {', '.join(cls.model_fields)}."
-                )
-                raise ValueError(f"there is no key '{key}'. {hint}")
-        return given
-
-
-class ScannerSettings(_Table, frozen=True):
+class ScannerSettings(Table, frozen=True):
     """A circular SPECT orbit, or a PET ring with arc-corrected bins. What is left out follows the phantom."""
 
-    modality: Annotated[str, _one_of("spect", "pet")] = "spect"
+    modality: Annotated[str, one_of("spect", "pet")] = "spect"
     dimensions: Literal[2, 3] | None = None
     size: Annotated[int, Field(ge=16, le=512)] | None = None
     views: Annotated[int, Field(ge=1, le=1024)] = 60
@@ -131,12 +98,12 @@ class ScannerSettings(_Table, frozen=True):
         return dataclasses.replace(rings, bin_shift=(bins - 1) / 2 - bins // 2)
 
 
-class PhantomSettings(_Table, frozen=True):
+class PhantomSettings(Table, frozen=True):
     """A built-in phantom, with any changes to its `Lesion`; a `kind` of patient; or a `Phantom`'s files."""
 
-    kind: Annotated[str, _one_of(*KINDS)] | None = None
+    kind: Annotated[str, one_of(*KINDS)] | None = None
     volume_ml: Positive | None = None
-    name: Annotated[str, _one_of(*PHANTOMS)] | None = None
+    name: Annotated[str, one_of(*PHANTOMS)] | None = None
     contrast: Positive | None = None
     size: Annotated[float, Field(gt=0, le=0.25)] | None = None
     roughness: Annotated[float, Field(ge=0, le=0.2)] | None = None
@@ -177,7 +144,7 @@ class PhantomSettings(_Table, frozen=True):
         return phantom, geometry
 
 
-class Sweep(_Table, frozen=True):
+class Sweep(Table, frozen=True):
     """Every combination of the listed values is run `realisations` times. See `Conditions` for the units.
 
     With `beta = "auto"`, each method chooses its own β from the data of each run. With
@@ -188,7 +155,7 @@ class Sweep(_Table, frozen=True):
     [{'counts': 100000.0, 'boundary_sd': 1.0}]
     """
 
-    methods: Axis[Annotated[str, _one_of("ideal", *METHODS)]] = ("ideal", "uniform", "plugin", "averaged")
+    methods: Axis[Annotated[str, one_of("ideal", *METHODS)]] = ("ideal", "uniform", "plugin", "averaged")
     beta: Annotated[Axis[NotNegative] | None, BeforeValidator(_none_if_auto)] = (
         0.003,
         0.01,
@@ -202,11 +169,11 @@ class Sweep(_Table, frozen=True):
     boundary_sd: Axis[NotNegative] | None = None
     registration_sd: Axis[NotNegative] | None = None
     knots: Axis[Annotated[int, Field(ge=4, le=400)]] | None = None
-    weights: Axis[Annotated[str, _one_of(*SCHEMES)]] | None = None
-    estimator: Annotated[str, _one_of(*ESTIMATORS)] = "spline"
+    weights: Axis[Annotated[str, one_of(*SCHEMES)]] | None = None
+    estimator: Annotated[str, one_of(*ESTIMATORS)] = "spline"
     em_iterations: Annotated[int, Field(ge=1)] | None = None
     registered: bool | None = None
-    priors: dict[Annotated[str, _one_of(*SCALAR_PRIORS)], Axis[NotNegative]] | None = None
+    priors: dict[Annotated[str, one_of(*SCALAR_PRIORS)], Axis[NotNegative]] | None = None
     realisations: Annotated[int, Field(ge=1)] = 32
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
     phantom: Annotated[
@@ -255,16 +222,12 @@ def read_sweep(path: str | Path) -> Sweep:
     """Read a sweep from TOML. The phantom's files are relative to that file."""
     path = Path(path)
     try:
-        if not (given := tomllib.loads(path.read_text(encoding="utf-8-sig"))):
+        if not (given := read_toml(path)):
             raise InputError(f"{path}: the file sets nothing. List at least the methods.")
         config = Sweep.model_validate(given)
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise InputError(f"{path}: this is not valid TOML in UTF-8: {error}.") from error
     except pydantic.ValidationError as error:
-        first = error.errors()[0]
-        where = ".".join(part for part in first["loc"] if isinstance(part, str))
-        problem = first["msg"].removeprefix("Value error, ")
-        found = "" if first["type"] == "value_error" else f", not {first['input']!r}"
-        raise InputError(": ".join(filter(None, [str(path), where, problem + found]))) from error
+        keys, problem = first_problem(error)
+        where = ".".join(key for key in keys if isinstance(key, str))
+        raise InputError(": ".join(filter(None, [str(path), where, problem]))) from error
     files = {name: path.parent / file for name, file in config.phantom.files.items()}
     return config.model_copy(update={"phantom": config.phantom.model_copy(update=files)})
