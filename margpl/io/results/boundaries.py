@@ -61,6 +61,12 @@ def read_boundary(path: str | Path) -> Boundary:
     return Boundary(shapes, factor)
 
 
+def read_named_boundary(path: str | Path) -> tuple[Boundary, list[str]]:
+    """The saved posterior, and its regions' names."""
+    boundary, regions = read_boundary(path), json.loads(Path(path).read_bytes())["regions"]
+    return boundary, [str(region.get("region", index + 1)) for index, region in enumerate(regions)]
+
+
 def _saved(shape: Shape) -> dict[str, Any]:
     saved: dict[str, Any] = {"centre_mm": shape.centre, "coefficients_mm": shape.coefficients}
     if isinstance(shape, Mask):
