@@ -9,6 +9,7 @@ from margpl.errors import InputError
 from margpl.geometry.grid import Grid
 from margpl.geometry.image import Image, resample
 from margpl.geometry.placement import transformed
+from margpl.geometry.registration import register
 from margpl.intervals import Interval, Uncertainty
 from margpl.io.images import read_image, write_image
 from margpl.io.masks import read_masks
@@ -46,6 +47,12 @@ from margpl.solvers.accelerated import reconstruct
 from margpl.solvers.em import osem
 from margpl.solvers.result import Reconstruction
 from margpl.solvers.start import warm_start
+from margpl.studies.boundaries import find_regions
+from margpl.studies.progress import Progress
+from margpl.studies.projecting import project
+from margpl.studies.result import Result
+from margpl.studies.run import run_study
+from margpl.studies.study import Study, read_study
 from margpl.sweeps.config import Sweep, read_sweep
 from margpl.sweeps.table import sweep
 from margpl.uptake import regional_uptake
@@ -70,13 +77,16 @@ __all__ = [
     "Phantom",
     "Priors",
     "Problem",
+    "Progress",
     "Quadratic",
     "Reconstruction",
+    "Result",
     "Scan",
     "SimulatedStudy",
     "Smooth",
     "SpectGeometry",
     "Spline",
+    "Study",
     "Sweep",
     "Uncertainty",
     "Variant",
@@ -87,6 +97,7 @@ __all__ = [
     "draw_study",
     "estimate",
     "experiment",
+    "find_regions",
     "fit_boundary",
     "function_projector",
     "list_mode_scan",
@@ -98,18 +109,22 @@ __all__ = [
     "paper",
     "pet_projector",
     "plugin_weights",
+    "project",
     "read_boundary",
     "read_image",
     "read_masks",
     "read_projections",
+    "read_study",
     "read_sweep",
     "read_transform",
     "reconstruct",
     "region_probability",
     "region_sizes",
     "regional_uptake",
+    "register",
     "register_to_scan",
     "resample",
+    "run_study",
     "scan_projector",
     "snap_to_edges",
     "spect_projector",

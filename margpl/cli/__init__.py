@@ -1,4 +1,4 @@
-"""The command line. It reads files, calls the package, and writes files."""
+"""The command line. It parses, calls the package, and prints."""
 
 import io
 import signal
@@ -8,13 +8,13 @@ import jax
 import typer
 
 from margpl.cli.boundary import boundary
-from margpl.cli.compile_cache import keeping_compiled_code
 from margpl.cli.demo import demo
 from margpl.cli.options import Command
 from margpl.cli.project import project
-from margpl.cli.reconstruct import reconstruct
+from margpl.cli.reconstruct import reconstruct, study
 from margpl.cli.sweep import sweep
 from margpl.errors import InputError, printable
+from margpl.studies.compile_cache import keeping_compiled_code
 
 app = typer.Typer(
     help="SPECT and PET reconstruction guided by an MRI boundary that is itself uncertain.",
@@ -23,7 +23,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo, boundary, reconstruct, project, sweep):
+for command in (demo, boundary, reconstruct, study, project, sweep):
     app.command(cls=Command)(command)
 
 

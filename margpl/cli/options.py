@@ -1,29 +1,22 @@
-"""What the commands' options have in common."""
+"""The commands' options, most of which are made from the keys of a study."""
 
-import dataclasses
 import functools
 import inspect
-import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from pydantic.fields import FieldInfo
 from typer.core import TyperCommand
 
 from margpl.errors import InputError, printable
+from margpl.studies.keys import Keys
+from margpl.studies.wording import StudyError
 
 Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder for the results.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier results.")]
-AssumeRegistered = Annotated[
-    bool, typer.Option("--assume-registered", help="Take positions as they are, even in differing frames.")
-]
-RegistrationSd = Annotated[
-    float,
-    typer.Option(
-        metavar="MM", min=0, help="The registration's error along each axis, with half a degree for each mm."
-    ),
-]
+Function = Callable[..., None]
 
 
 class Command(TyperCommand):
@@ -38,38 +31,40 @@ class Command(TyperCommand):
             raise
 
 
-def option(metavar: str | None, text: str, **limits: Any) -> Any:
-    return typer.Option(metavar=metavar, help=text, show_default=False, **limits)
+def with_keys(table: type[Keys], argument: str) -> Callable[[Function], Function]:
+    """Give a command an option for each key that has help, and pass what was typed as its `**keys`.
+
+    The values stay text, for the table to parse and check as it does a study file's.
+    """
+
+    def decorate(command: Function) -> Function:
+        @functools.wraps(command)
+        def run(**given: Any) -> None:
+            try:
+                command(**{name: value for name, value in given.items() if value not in (None, [])})
+            except StudyError as error:
+                raise InputError(error.as_options) from error
+
+        own = [
+            each for each in inspect.signature(command).parameters.values() if each.kind != each.VAR_KEYWORD
+        ]
+        parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in own] + [
+            _parameter(name, field, name == argument)
+            for name, field in table.model_fields.items()
+            if field.description
+        ]
+        vars(run)["__signature__"] = inspect.Signature(parameters)
+        run.__annotations__ = {each.name: each.annotation for each in parameters}
+        return run
+
+    return decorate
 
 
-def with_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Let a command take dataclasses, whose fields are then its options."""
-    parameters = inspect.signature(command).parameters
-    groups: dict[str, Any] = {
-        name: p.annotation for name, p in parameters.items() if dataclasses.is_dataclass(p.annotation)
-    }
-
-    @functools.wraps(command)
-    def run(**given: Any) -> None:
-        for name, group in groups.items():
-            given[name] = group(**{field.name: given.pop(field.name) for field in dataclasses.fields(group)})
-        command(**given)
-
-    flat = [
-        each.replace(kind=each.KEYWORD_ONLY)
-        for name, parameter in parameters.items()
-        for each in (inspect.signature(groups[name]).parameters.values() if name in groups else [parameter])
-    ]
-    vars(run)["__signature__"] = inspect.Signature(flat)
-    run.__annotations__ = {each.name: each.annotation for each in flat}
-    return run
-
-
-def numbers(name: str, text: str, *counts: int) -> list[float]:
-    try:
-        values = [float(word) for word in text.split(",")]
-    except ValueError:
-        values = []
-    if len(values) not in counts or not all(map(math.isfinite, values)):
-        raise InputError(f"{name} needs {counts[0]} numbers with commas between them, not '{text}'.")
-    return values
+def _parameter(name: str, field: FieldInfo, is_argument: bool) -> inspect.Parameter:
+    shown: dict[str, Any] = {"metavar": field.title, "help": field.description, "show_default": False}
+    if is_argument:
+        argument = Annotated[Path, typer.Argument(**shown)]
+        return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=argument)
+    kind: Any = bool if field.default is False else list[str] if field.default == () else str
+    option = Annotated[kind | None, typer.Option(f"--{name.replace('_', '-')}", **shown)]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=option)

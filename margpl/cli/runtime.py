@@ -7,6 +7,7 @@ from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from margpl.errors import printable
+from margpl.studies import progress
 
 console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
 
@@ -16,14 +17,21 @@ def say(*lines: str) -> None:
     print(*map(printable, lines), sep="\n")
 
 
-@contextlib.contextmanager
-def stage(description: str) -> Iterator[Callable[[str], None]]:
-    """Show that a step is running, and give a function to report on it. A log gets a line for each report."""
-    columns = (SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn())
-    if not console.is_terminal:
-        console.print(description)
-        yield lambda detail: console.print(f"  {detail}")
-        return
-    with Progress(*columns, console=console, transient=True) as progress:
-        task = progress.add_task(description)
-        yield lambda detail: progress.update(task, description=f"{description}: {detail}")
+class ConsoleProgress(progress.Progress):
+    @contextlib.contextmanager
+    def stage(self, description: str) -> Iterator[Callable[[str], None]]:
+        """A terminal shows a spinner, and a log gets a line for each report."""
+        columns = (SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn())
+        if not console.is_terminal:
+            console.print(description)
+            yield lambda detail: console.print(f"  {detail}")
+            return
+        with Progress(*columns, console=console, transient=True) as spinner:
+            task = spinner.add_task(description)
+            yield lambda detail: spinner.update(task, description=f"{description}: {detail}")
+
+    def note(self, sentence: str) -> None:
+        console.print(sentence)
+
+
+SHOWN = ConsoleProgress()

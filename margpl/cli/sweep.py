@@ -9,18 +9,16 @@ import jax
 import typer
 
 from margpl.cli import options
-from margpl.cli.runtime import say, stage
+from margpl.cli.runtime import SHOWN, say
 from margpl.errors import InputError
 from margpl.io.results.folders import clear_leftovers, results_folder
 from margpl.io.results.outputs import write_csv
-from margpl.plots.style import save_figure
-from margpl.plots.sweeps import bias_variance_figure, rmse_map_figure
 from margpl.sweeps import table
 from margpl.sweeps.checkpoint import MANIFEST
 from margpl.sweeps.config import read_sweep
 from margpl.sweeps.devices import failing_together
 
-FIGURES = {"bias_variance": bias_variance_figure, "rmse_maps": rmse_map_figure}
+FIGURES = ("bias_variance", "rmse_maps")
 RESULT_FILES = (*(f"{name}.{kind}" for name in FIGURES for kind in ("png", "pdf")), "results.csv")
 
 
@@ -56,7 +54,7 @@ def sweep(
                 may_replace = overwrite or (checkpoint / MANIFEST).exists()
                 results = stack.enter_context(results_folder(out, RESULT_FILES, may_replace, reads=[config]))
                 clear_leftovers(checkpoint)
-        with stage("Sweeping") as report:
+        with SHOWN.stage("Sweeping") as report:
 
             def progress(done: int, total: int) -> None:
                 if overwrite and jax.process_index() == 0:
@@ -67,10 +65,17 @@ def sweep(
         if not rows:
             return
         write_csv(results.scratch / "results.csv", rows)
-        for name, draw in FIGURES.items():
-            save_figure(draw(rows), results.scratch / name)
+        _draw(rows, results.scratch)
     unfinished = sum(row["not_converged"] or 0 for row in rows)
     say(f"Wrote {out}: {len(rows)} rows. Runs that did not converge, which are included: {unfinished}.")
+
+
+def _draw(rows: list[table.Row], folder: Path) -> None:
+    from margpl.plots.style import save_figure  # matplotlib is slow to import.
+    from margpl.plots.sweeps import bias_variance_figure, rmse_map_figure
+
+    for name, draw in zip(FIGURES, (bias_variance_figure, rmse_map_figure), strict=True):
+        save_figure(draw(rows), folder / name)
 
 
 def _join(slurm: bool, coordinator: str | None, processes: int | None, process_id: int | None) -> None:

@@ -2,11 +2,12 @@
 
 import functools
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 from scipy import ndimage
 
 from margpl.boundary.cut import is_cut_by_edge
@@ -59,7 +60,16 @@ def _voxel_regions(path: Path, kind: str | None) -> list[_Region]:
         from margpl.io.volumes.itk import segment_names
 
         names = segment_names(path)
+    return _regions_in(volumes, grid, kind, names, path)
 
+
+def _regions_in(
+    volumes: Float[np.ndarray, "volume *grid"],
+    grid: Grid,
+    kind: str | None,
+    names: Mapping[tuple[int, int], str],
+    path: Path | str,
+) -> list[_Region]:
     def fill(values: np.ndarray, label: int) -> Image:
         return Image(values == label if values.dtype.kind == "i" else values, grid)
 
@@ -140,7 +150,19 @@ def read_masks(
         raise InputError(f"A mask's values must be one of {', '.join(KINDS)}, not '{values}'.")
     path = Path(path)
     drawn = _drawn_regions(path, anatomy_grid) if format_of(path) == "dicom" else None
-    regions = _by_name(drawn or _voxel_regions(path, values))
+    return _filled(drawn or _voxel_regions(path, values), names, background, path)
+
+
+def masks_in_image(image: Image, names: Sequence[str | int], values: str | None) -> dict[str, Image]:
+    """`read_masks` for an image that is in memory."""
+    regions = _regions_in(np.asarray(image.values, np.float32)[None], image.grid, values, {}, "A mask")
+    return _filled(regions, names, True, "A mask")
+
+
+def _filled(
+    listed: Sequence[_Region], names: Sequence[str | int], background: bool, path: Path | str
+) -> dict[str, Image]:
+    regions = _by_name(listed)
     with about(path):
         chosen = [_choose(regions, str(name)) for name in names]
     chosen = chosen or [name for name, region in regions.items() if background or not region.is_background]

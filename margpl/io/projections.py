@@ -6,6 +6,7 @@ from pathlib import Path
 
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
 from margpl.errors import InputError, about
 from margpl.io.formats import is_dicom
@@ -86,7 +87,9 @@ def _pet_scan(header: Header, subtracted_randoms: str | Path | None) -> Scan:
     return Scan(jnp.asarray(counts, float), geometry, None, ANNIHILATION_KEV, notes=tuple(notes))
 
 
-def read_alike(path: str | Path, geometry: Geometry, writer: str | None = None) -> jnp.ndarray:
+def read_alike(
+    path: str | Path, geometry: Geometry, writer: str | None = None
+) -> Float[np.ndarray, "view *bins"]:
     """Values for each bin of a scan, such as its scatter, from a file that must have the same layout.
 
     `writer` is the one that the user named for the scan. It holds for a file of that format, unless ours.
@@ -98,8 +101,8 @@ def read_alike(path: str | Path, geometry: Geometry, writer: str | None = None) 
         other = read_projections(path, scatter="none", radius=radius, writer=writer)
     if other.geometry.data_shape != geometry.data_shape or type(other.geometry) is not type(geometry):
         raise InputError(f"{path}: it has shape {other.counts.shape}, and the scan {geometry.data_shape}.")
-    turns = jnp.exp(1j * (jnp.asarray(other.geometry.angles) - jnp.asarray(geometry.angles)))
-    if jnp.abs(turns - 1).max() > 0.01:
+    turns = np.exp(1j * np.subtract(other.geometry.angles, geometry.angles))
+    if np.abs(turns - 1).max() > 0.01:
         raise InputError(f"{path}: its views are at other angles than the scan's.")
     sizes, scan_sizes = other.geometry.grid().spacing, geometry.grid().spacing
     is_same_size = np.allclose(sizes, scan_sizes, atol=0.01 * scan_sizes.min())
@@ -107,7 +110,7 @@ def read_alike(path: str | Path, geometry: Geometry, writer: str | None = None) 
         raise InputError(f"{path}: its pixel size, or the patient's position, is not the scan's.")
     if getattr(other.geometry, "segments", ()) != getattr(geometry, "segments", ()):
         raise InputError(f"{path}: its segments are not the scan's, or not in the same order.")
-    return other.counts
+    return np.asarray(other.counts)
 
 
 def write_projections(path: str | Path, scan: Scan) -> None:

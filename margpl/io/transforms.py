@@ -27,7 +27,12 @@ def read_transform(path: str | Path, direction: str | None = None) -> Float[np.n
             f"A transform's direction must be one of {', '.join(DIRECTIONS)}, not '{direction}'."
         )
     matrix, usual = stored_transform(Path(path))
-    return matrix if (direction or usual) == "anatomy-to-scan" else np.linalg.inv(matrix)
+    return directed(matrix, direction or usual)
+
+
+def directed(matrix: Float[np.ndarray, "4 4"], direction: str) -> Float[np.ndarray, "4 4"]:
+    """From anatomy to scan, for a matrix that takes points in `direction`."""
+    return matrix if direction == "anatomy-to-scan" else np.linalg.inv(matrix)
 
 
 def stored_transform(path: Path) -> tuple[Float[np.ndarray, "4 4"], str]:
@@ -46,7 +51,7 @@ def stored_transform(path: Path) -> tuple[Float[np.ndarray, "4 4"], str]:
             f"{path}: a text .mat is FSL's, which works in scaled voxels and not in the world. Convert it to "
             "ITK (c3d_affine_tool -fsl2ras -oitk) or, if it really is in RAS mm, rename it to .txt."
         )
-    return _checked(path, _matrix_in(path, text)), "anatomy-to-scan"
+    return checked_transform(path, _matrix_in(path, text)), "anatomy-to-scan"
 
 
 def _matrix_in(path: Path, text: str) -> Float[np.ndarray, "4 4"]:
@@ -96,10 +101,10 @@ def _from_itk(path: Path, content: bytes, suffix: str) -> Float[np.ndarray, "4 4
             f"{path}: this transform is not linear. Give a rigid or affine one, or warp the anatomy and "
             "masks with it first."
         )
-    return SWAP_LPS_RAS @ _checked(path, matrix_of(transform)) @ SWAP_LPS_RAS
+    return SWAP_LPS_RAS @ checked_transform(path, matrix_of(transform)) @ SWAP_LPS_RAS
 
 
-def _checked(path: Path, matrix: Float[np.ndarray, "4 4"]) -> Float[np.ndarray, "4 4"]:
+def checked_transform(path: Path | str, matrix: Float[np.ndarray, "4 4"]) -> Float[np.ndarray, "4 4"]:
     if not np.isfinite(matrix).all():
         raise InputError(f"{path}: the transform holds NaN or infinity.")
     stretches = np.linalg.svd(matrix[:3, :3], compute_uv=False)
@@ -122,7 +127,7 @@ def write_transform(path: str | Path, matrix: ArrayLike) -> None:
     path = Path(path)
     if path.suffix not in (".tfm", ".txt", ".mat", ".h5"):
         raise InputError(f"{path}: the name of a transform must end in .tfm, .txt, .mat or .h5.")
-    itk = SWAP_LPS_RAS @ np.linalg.inv(_checked(path, np.asarray(matrix, float))) @ SWAP_LPS_RAS
+    itk = SWAP_LPS_RAS @ np.linalg.inv(checked_transform(path, np.asarray(matrix, float))) @ SWAP_LPS_RAS
     transform = sitk.AffineTransform(itk[:3, :3].ravel().tolist(), itk[:3, 3].tolist())
     with tempfile.TemporaryDirectory() as folder:  # SimpleITK aborts the process on a name that is not UTF-8.
         sitk.WriteTransform(transform, str(copy := Path(folder, f"transform{path.suffix}")))

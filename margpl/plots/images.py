@@ -14,30 +14,24 @@ from scipy import ndimage
 from margpl.boundary.level_set import Boundary
 from margpl.boundary.mask import Mask
 from margpl.boundary.shape import Shape
-from margpl.boundary.window import bounds
 from margpl.geometry.image import Image
+from margpl.plots.outlines import plane_points, sections
 from margpl.plots.style import OUTLINE_COLOUR, new_figure
 from margpl.projectors.attenuation import TISSUE_PER_CM
 
 PLANES = {"axial": (0, 1), "coronal": (0, 2), "sagittal": (1, 2)}
 AXIS_LABELS = ("x, to the right (mm)", "y, to the front (mm)", "z, to the head (mm)")
-OUTLINE_SAMPLES = 160
+SAMPLED_WIDTH = 160  # A wider image is thinned out to find its grey scale.
 DRAWN_COLOUR = "#7CFC00"
 
 Extent = tuple[float, float, float, float]
-
-
-def _plane_points(xs: np.ndarray, ys: np.ndarray, through: np.ndarray, plane: str) -> np.ndarray:
-    points = np.tile(through, (len(ys), len(xs), 1))
-    points[..., PLANES[plane][0]], points[..., PLANES[plane][1]] = xs, ys[:, None]
-    return points
 
 
 def _sampled(image: Image, through: ArrayLike, plane: str, order: int) -> tuple[np.ndarray, Extent]:
     grid, (across, up) = image.grid, PLANES[plane]
     low, high, step = grid.corners().min(axis=0), grid.corners().max(axis=0), grid.spacing.min() / 2
     xs, ys = (np.arange(low[axis] + step / 2, high[axis], step) for axis in (across, up))
-    indices = grid.to_indices(_plane_points(xs, ys, np.asarray(through, float)[: grid.ndim], plane))
+    indices = grid.to_indices(plane_points(xs, ys, np.asarray(through, float)[: grid.ndim], PLANES[plane]))
     values = ndimage.map_coordinates(
         np.asarray(image.values), np.moveaxis(indices, -1, 0), order=order, mode="grid-constant"
     )
@@ -66,22 +60,15 @@ def show_slice(
     return axes.imshow(values, cmap, origin="lower", extent=extent, clim=limits, interpolation="nearest")
 
 
-@jax.jit
-def _distance_and_sd(boundary: Boundary, points: np.ndarray) -> tuple[jax.Array, jax.Array]:
-    level_set = boundary.at(jax.numpy.asarray(points))
-    return level_set.mean, level_set.sd
-
-
 def show_outline(
     axes: Axes, boundary: Boundary, through: ArrayLike, plane: str = "axial", *, as_drawn: bool = False
 ) -> None:
     """Draw where each region's boundary cuts the plane and, dotted, its 95% band; or only dashes."""
-    low, high = bounds(boundary)
-    xs, ys = (np.linspace(low[axis], high[axis], OUTLINE_SAMPLES) for axis in PLANES[plane])
-    points = _plane_points(xs, ys, np.asarray(through, float)[: boundary.ndim], plane)
     lines = [(0, "dashed")] if as_drawn else [(0, "solid"), (-1.96, "dotted"), (1.96, "dotted")]
     colour = DRAWN_COLOUR if as_drawn else OUTLINE_COLOUR
-    for distance, sd in zip(*jax.device_get(_distance_and_sd(boundary, points)), strict=True):
+    for xs, ys, distance, sd in sections(
+        boundary, np.asarray(through, float)[: boundary.ndim], PLANES[plane]
+    ):
         for sds, style in lines:
             level = distance + sds * sd
             if level.min() < 0 < level.max():
@@ -125,7 +112,9 @@ def planes_figure(
     planes = list(PLANES)[: 3 if image.grid.ndim == 3 else 1]
     figure = new_figure(len(centres), len(planes), (4.2 if len(planes) == 3 else 6.4, 4.0))
     values = np.asarray(image.values)
-    limits = (min(0, np.quantile(values, 0.001)), max(np.quantile(values, 0.9999), values.max() / 4))
+    sample = values[(slice(None, None, 1 + max(values.shape) // SAMPLED_WIDTH),) * values.ndim]
+    darkest, brightest = np.quantile(sample, [0.001, 0.9999])
+    limits = (min(0, darkest), max(brightest, values.max() / 4))
     panels = iter(figure.axes.copy())
     for name, centre in centres.items():
         for plane, axes in zip(planes, panels, strict=False):
@@ -143,13 +132,16 @@ def planes_figure(
     return figure
 
 
-def comparison_figure(panels: Mapping[str, tuple[Image, Boundary]], centre: ArrayLike, title: str) -> Figure:
-    """Activity images side by side, on the first one's scale, each with a region's outline."""
+def comparison_figure(
+    panels: Mapping[str, tuple[Image, Boundary | None]], centre: ArrayLike, title: str
+) -> Figure:
+    """Activity images side by side, on the first one's scale, each with any outline of its own."""
     figure = new_figure(1, len(panels), (3.2, 4.4), sharey=True)
     top = 1.2 * np.max(np.asarray(next(iter(panels.values()))[0].values))
     for axes, (name, (image, boundary)) in zip(figure.axes, panels.items(), strict=True):
         drawn = show_slice(axes, image, centre, limits=(0, top))
-        show_outline(axes, boundary, centre)
+        if boundary is not None:
+            show_outline(axes, boundary, centre)
         axes.set_title(name)
         axes.label_outer()
     figure.colorbar(drawn, ax=figure.axes, label="activity (counts per view)", shrink=0.7)

@@ -1,5 +1,6 @@
 """One look for every figure, and one colour for each method."""
 
+import io
 from pathlib import Path
 
 import matplotlib
@@ -36,6 +37,12 @@ def new_figure(rows: int, columns: int, panel: tuple[float, float] = (3.6, 3.2),
     for axes in figure.axes:
         axes.spines[["top", "right"]].set_visible(False)
     return figure
+
+
+def png_of(figure: Figure, dpi: int = 150) -> bytes:
+    """It is drawn once, and not cropped, since cropping would lay it out again."""
+    figure.savefig(buffer := io.BytesIO(), format="png", dpi=dpi, pil_kwargs={"compress_level": 3})
+    return buffer.getvalue()
 
 
 def save_figure(figure: Figure, stem: Path, *, vector: bool = True) -> None:

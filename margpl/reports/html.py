@@ -1,67 +1,69 @@
 """report.html: one page that needs no other file, and names no patient."""
 
 import base64
-import io
 import math
 from typing import Any
 
 import jinja2
 import numpy as np
-from matplotlib.figure import Figure
 
 from margpl.intervals import SOURCES
 from margpl.io.results.outputs import versions
 from margpl.plots.fits import convergence_figure, projections_figure
 from margpl.plots.images import hottest_point, planes_figure, region_centres
-from margpl.reports.study import Study
-from margpl.reports.tables import findings, ratio_rows, status, uptake_rows
+from margpl.plots.style import png_of
+from margpl.reports.scan_result import ScanResult
+from margpl.reports.tables import named
+
+DPI = 100
+FOUND_BY = {
+    "mask_boundary": "a mask (mask_boundary)",
+    "fit_spline": "the paper's model of the MRI (fit_spline)",
+    "fit_edges": "the MRI's edges (fit_edges)",
+}
 
 
-def activity_figure(study: Study) -> Figure:
-    boundary = study.estimate.boundary or study.boundary
+def activity_picture(scan: ScanResult) -> bytes:
+    boundary = scan.estimate.boundary or scan.boundary
     if boundary is None:
-        centres = {"hottest point": hottest_point(study.image)}
+        centres = {"hottest point": hottest_point(scan.image)}
     else:
-        centres = region_centres(boundary, study.public_names)
-    label, as_drawn = f"activity ({study.units})", study.estimate.boundary and study.boundary
-    return planes_figure(study.image, boundary, centres, status(study), label, "magma", as_drawn=as_drawn)
-
-
-def report_page(study: Study, activity_png: bytes) -> str:
-    pictures = {
-        "activity": activity_png,
-        "projections": _png(projections_figure(study.measured, study.predicted)),
-    }
-    if study.anatomy is not None:
-        centres = {"middle": study.anatomy.grid.centre}
-        if study.boundary is not None:
-            centres = region_centres(study.boundary, study.public_names)
-        title = "The anatomy as placed" + (
-            ", with the attenuation map's outlines in orange" if study.mu else ""
-        )
-        figure = planes_figure(study.anatomy, study.boundary, centres, title, "grey level", "gray", study.mu)
-        pictures["anatomy"] = _png(figure)
-    if study.history:
-        pictures["convergence"] = _png(convergence_figure(*np.transpose(study.history)))
-    environment = jinja2.Environment(loader=jinja2.PackageLoader("margpl.reports", "."), autoescape=True)
-    environment.filters["figure"] = _figure
-    return environment.get_template("report.html.jinja").render(
-        study=study,
-        status=status(study),
-        is_unfinished=study.estimate.beta is not None and not study.estimate.reconstruction.converged,
-        checks=findings(study.estimate),
-        uptake=uptake_rows(study.estimate, study.public_names),
-        ratios=ratio_rows(study.estimate, study.public_names),
-        sources=SOURCES,
-        totals=[np.sum(np.asarray(counts), dtype=float) for counts in (study.measured, study.predicted)],
-        pictures={name: base64.b64encode(png).decode() for name, png in pictures.items()},
-        versions=versions(),
+        centres = region_centres(boundary, scan.public_names)
+    label, as_drawn = f"activity ({scan.units})", scan.estimate.boundary and scan.boundary
+    return png_of(
+        planes_figure(scan.image, boundary, centres, scan.status, label, "magma", as_drawn=as_drawn)
     )
 
 
-def _png(figure: Figure) -> bytes:
-    figure.savefig(buffer := io.BytesIO(), format="png", dpi=100, bbox_inches="tight")
-    return buffer.getvalue()
+def report_page(scan: ScanResult, activity_png: bytes) -> str:
+    pictures = {
+        "activity": activity_png,
+        "projections": png_of(projections_figure(scan.measured, scan.predicted), DPI),
+    }
+    if scan.anatomy is not None:
+        centres = {"middle": scan.anatomy.grid.centre}
+        if scan.boundary is not None:
+            centres = region_centres(scan.boundary, scan.public_names)
+        title = "The anatomy as placed" + (
+            ", with the attenuation map's outlines in orange" if scan.mu else ""
+        )
+        figure = planes_figure(scan.anatomy, scan.boundary, centres, title, "grey level", "gray", scan.mu)
+        pictures["anatomy"] = png_of(figure, DPI)
+    if scan.history:
+        pictures["convergence"] = png_of(convergence_figure(*np.transpose(scan.history)), DPI)
+    environment = jinja2.Environment(loader=jinja2.PackageLoader("margpl.reports", "."), autoescape=True)
+    environment.filters["figure"] = _figure
+    return environment.get_template("report.html.jinja").render(
+        scan=scan,
+        is_unfinished=scan.estimate.beta is not None and not scan.converged,
+        uptake=named(scan._uptake, scan.public_names),
+        ratios=named(scan._ratios, scan.public_names),
+        found_by=[FOUND_BY.get(source or "", source or "not recorded") for source in scan.boundary_sources],
+        sources=SOURCES,
+        totals=[np.sum(np.asarray(counts), dtype=float) for counts in (scan.measured, scan.predicted)],
+        pictures={name: base64.b64encode(png).decode() for name, png in pictures.items()},
+        versions=versions(),
+    )
 
 
 def _figure(value: Any) -> str:

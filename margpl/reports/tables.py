@@ -1,7 +1,7 @@
 """A reconstruction's numbers as rows, and in words."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
@@ -10,28 +10,29 @@ import numpy as np
 from margpl.intervals import SOURCES, Interval
 from margpl.methods.doubts import in_ras
 from margpl.methods.problem import Estimate
-from margpl.reports.study import Study
 
+Row = dict[str, Any]
 INTERVALS = "95% limits: mean {mean_low:.4g} to {mean_high:.4g}, total {total_low:.4g} to {total_high:.4g}."
 VOLUME = "Volume: {volume_low:.4g} to {volume_high:.4g} mL, drawn as {volume_drawn_ml:.4g} mL."
 
 
-def _shares(interval: Interval, prefix: str = "") -> dict[str, Any]:
+def _shares(interval: Interval, prefix: str = "") -> Row:
     shares = zip(SOURCES, np.asarray(interval.shares), strict=False)
     return {f"{prefix}share_{source}": share for source, share in shares}
 
 
-def _limits(name: str, interval: Interval | None) -> dict[str, Any]:
+def _limits(name: str, interval: Interval | None) -> Row:
     return {f"{name}_low": interval and interval.low, f"{name}_high": interval and interval.high}
 
 
-def uptake_rows(estimate: Estimate, names: Sequence[str]) -> list[dict[str, Any]]:
+def uptake_rows(estimate: Estimate, names: Sequence[str | int]) -> list[Row]:
     if estimate.uptake is None:
         return []
     rows, (volumes, means, totals, plain_means, _) = [], jax.device_get(estimate.uptake)
+    uncertainty = jax.device_get(estimate.uncertainty)
     drawn = np.asarray(estimate.diagnostics.get("drawn_ml", volumes))
     for region, doubt in enumerate(estimate.diagnostics["doubts"]):
-        trusted = None if doubt else estimate.uncertainty
+        trusted = None if doubt else uncertainty
         mean, total, volume = (
             trusted and getattr(trusted, name)(region) for name in ("mean", "total", "volume")
         )
@@ -55,13 +56,14 @@ def uptake_rows(estimate: Estimate, names: Sequence[str]) -> list[dict[str, Any]
     return rows
 
 
-def ratio_rows(estimate: Estimate, names: Sequence[str]) -> list[dict[str, Any]]:
+def ratio_rows(estimate: Estimate, names: Sequence[str | int]) -> list[Row]:
     """Each region's mean over its own background's, and over each other region's, where that is not zero."""
     if estimate.uncertainty is None or estimate.uptake is None:
         return []
     regions, rows = [r for r, doubt in enumerate(estimate.diagnostics["doubts"]) if not doubt], []
+    uncertainty = jax.device_get(estimate.uncertainty)
     for region, other in itertools.product(regions, [None, *regions]):
-        ratio = estimate.uncertainty.ratio(region, other)
+        ratio = uncertainty.ratio(region, other)
         if other != region and 0 <= ratio.value < np.inf:
             pair = {"region": names[region], "reference": "background" if other is None else names[other]}
             rows.append(
@@ -70,6 +72,26 @@ def ratio_rows(estimate: Estimate, names: Sequence[str]) -> list[dict[str, Any]]
                 | _shares(ratio)
             )
     return rows
+
+
+def named(rows: Iterable[Row], names: Sequence[str], hours: float | None = None) -> list[Row]:
+    """Rows whose regions were numbered from 0, with their names, any `hours`, and Python's own floats."""
+
+    def cell(value: Any) -> Any:
+        if isinstance(value, int):
+            return names[value]
+        # By way of text, so that a float32 keeps its short form.
+        return value if isinstance(value, str | None) else float(str(value))
+
+    timed = {"region": None} | ({} if hours is None else {"hours": hours})
+    return [timed | {column: cell(value) for column, value in row.items()} for row in rows]
+
+
+def joined_rows(tables: Iterable[Sequence[Row]]) -> list[Row]:
+    """One table, in which every row has every column."""
+    rows = list(itertools.chain(*tables))
+    empty = {column: None for row in rows for column in row}
+    return [empty | row for row in rows]
 
 
 def _anatomy_check(estimate: Estimate) -> list[str]:
@@ -98,18 +120,9 @@ def findings(estimate: Estimate) -> list[str]:
     return [*(misfit for misfit in misfits if misfit not in doubts), *_anatomy_check(estimate)]
 
 
-def status(study: Study) -> str:
-    beta, result = study.estimate.beta, study.estimate.reconstruction
-    if beta is None:
-        return f"{study.method}, stopped after {float(result.passes):g} passes"
-    outcome = "converged in" if result.converged else "NOT CONVERGED after"
-    return f"{study.method}, relative β {float(beta):.3g}, {outcome} {float(result.passes):g} passes"
-
-
-def summary(study: Study) -> str:
-    lines = [status(study), *findings(study.estimate)]
-    of_mean, of_total = (" Bq/mL", " Bq") if study.units == "Bq/mL" else ("", "")
-    for row in uptake_rows(study.estimate, study.names):
+def uptake_lines(rows: Iterable[Row], units: str) -> list[str]:
+    lines, (of_mean, of_total) = [], (" Bq/mL", " Bq") if units == "Bq/mL" else ("", "")
+    for row in rows:
         lines.append(
             f"region {row['region']}: {row['volume_ml']:.4g} mL, "
             f"mean {row['mean']:.4g}{of_mean}, total {row['total']:.4g}{of_total}"
@@ -120,4 +133,4 @@ def summary(study: Study) -> str:
         shares = (f"{source} {row[key]:.0%}" for source in SOURCES if (key := f"share_{source}") in row)
         lines += [f"  {line.format_map(row)}" for line in (INTERVALS, VOLUME)]
         lines.append(f"  The mean's variance: {', '.join(shares)}.")
-    return "\n".join(lines)
+    return lines

@@ -1,53 +1,52 @@
-"""A whole study in miniature: one noisy MRI, one scan, four ways to reconstruct it."""
+"""The demo's patient: one scan, and a noisy MRI that is a little out of place."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
+import numpy as np
+from jaxtyping import Float
+from scipy.spatial.transform import Rotation
 
-from margpl.boundary.level_set import Boundary
+from margpl.boundary.level_set import ROTATION_PER_MM
 from margpl.geometry.image import Image
-from margpl.methods.problem import Estimate, Options, Problem
-from margpl.methods.table import estimate
-from margpl.mri.posterior import fit_boundary
-from margpl.simulation.noise import misregistered, noisy_counts, noisy_image
+from margpl.geometry.placement import transformed
+from margpl.projectors.spect_geometry import SpectGeometry
+from margpl.simulation.experiment import Truth
 from margpl.simulation.phantoms import PHANTOMS
-from margpl.simulation.scene import Scene, make_scene, standard_geometry
-
-SETTINGS: dict[str, Any] = {
-    "phantom": "hot",
-    "counts": 1e5,
-    "mri_noise": 0.5,
-    "registration_sd_mm": 2.0,
-    "seed": 0,
-}
-METHODS = {
-    "uniform": "no side information",
-    "plugin": "plug-in",
-    "averaged": "averaged",
-    "refined": "refined (default)",
-}
+from margpl.simulation.scene import FINENESS, make_scene, standard_geometry
 
 
-class Demo(NamedTuple):
-    scene: Scene
-    counts: float
-    boundary: Boundary
-    estimates: dict[str, Estimate]
-    problem: Problem
+class Patient(NamedTuple):
+    """`centre` is the true region's."""
+
+    counts: Float[np.ndarray, "view bin"]
+    geometry: SpectGeometry
+    mu: Image | None
     mri: Image
+    centre: Float[np.ndarray, " dim"]
+    truth: Truth
 
 
-def run_demo(
-    phantom: str, counts: float, mri_noise: float, registration_sd_mm: float, seed: int, options: Options
-) -> Demo:
-    """`options` are for the last of the methods."""
-    geometry = standard_geometry(ndim=2, size=64, views=60)
-    scene = make_scene(PHANTOMS[phantom].render(geometry.refined(2).grid()), geometry, tabulate=False)
-    scan_key, mri_key, rigid_key = jax.random.split(jax.random.key(seed), 3)
-    mri = noisy_image(mri_key, scene.anatomy, mri_noise)
-    boundary = misregistered(rigid_key, fit_boundary(mri, scene.outline.centre), registration_sd_mm)
-    problem = Problem.of(noisy_counts(scan_key, counts * scene.projections), scene.projector)
-    *others, last = METHODS
-    estimates = {name: estimate(problem, boundary, name) for name in others}
-    estimates[last] = estimate(problem, boundary, last, options=options)
-    return Demo(scene, counts, boundary, estimates, problem, mri)
+def demo_patient(
+    phantom: str, counts: float, mri_noise: float, registration_sd_mm: float, seed: int
+) -> Patient:
+    """The noise is NumPy's, since JAX's generators take seconds to compile."""
+    geometry, rng = standard_geometry(ndim=2, size=64, views=60), np.random.default_rng(seed)
+    rendered = PHANTOMS[phantom].render(geometry.refined(FINENESS).grid())
+    scene = make_scene(rendered, geometry, tabulate=False)
+    measured = rng.poisson(counts * np.asarray(scene.projections).clip(0))
+    anatomy, centre = scene.anatomy, np.asarray(scene.outline.centre)
+    mri = Image(anatomy.values + mri_noise * rng.normal(size=anatomy.grid.shape), anatomy.grid)
+
+    *shift, turn = registration_sd_mm * rng.normal(size=3)
+    matrix = np.eye(4)
+    matrix[:3, :3] = Rotation.from_rotvec([0, 0, ROTATION_PER_MM * turn]).as_matrix()
+    matrix[:2, 3] = centre - matrix[:2, :2] @ centre + shift
+    truth = Truth(counts * np.asarray(scene.activity), counts * np.asarray(scene.true_mean), scene.region)
+    return Patient(
+        measured,
+        geometry.centred_on(rendered.activity.grid),
+        rendered.mu,
+        transformed(mri, matrix),
+        centre,
+        truth,
+    )

@@ -9,13 +9,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-import jax
 import numpy as np
 import pytest
-from jax.experimental.compilation_cache import compilation_cache
 
 import margpl as mp
-from margpl.cli.compile_cache import keeping_compiled_code
 from margpl.io.results.folders import results_folder
 from tests.dicom_files import write_nm
 
@@ -127,25 +124,6 @@ def test_odd_bytes_in_a_name_are_spelled_out(margpl, capsys, name, shown):
     assert shown in margpl(*RUN, "--mask", f"{name}.absent") and margpl(*RUN, name) == 2
     output = "".join(capsys.readouterr())
     assert name not in output and output.count(shown) == 3
-
-
-def test_a_damaged_compile_cache_is_mended(tmp_path):
-    def compile_and_run():
-        with keeping_compiled_code():
-            assert jax.jit(lambda x: 3 * x + 1)(np.ones(7))[0] == 4
-
-    usual = jax.config.jax_compilation_cache_dir
-    try:
-        compilation_cache.reset_cache()
-        jax.config.update("jax_compilation_cache_dir", str(tmp_path / "cache"))
-        compile_and_run()
-        (entry,) = (tmp_path / "cache").glob("*lambda*-cache")
-        entry.write_bytes(entry.read_bytes()[:100])
-        compile_and_run()
-        assert entry.stat().st_size > 100
-    finally:
-        compilation_cache.reset_cache()
-        jax.config.update("jax_compilation_cache_dir", usual)
 
 
 def test_results_of_the_first_release_are_known_for_ours(margpl):

@@ -6,7 +6,6 @@ from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 from pydicom import Dataset
@@ -121,7 +120,7 @@ def _acquisition(path: Path, overrides: Overrides) -> _Acquisition:
         stops, head_notes = _stops(header, writer, sweeps, overrides)
         seconds = np.concatenate([np.full(len(sweep.degrees), sweep.seconds) for sweep in sweeps])[order]
         scan = Scan(
-            jnp.empty(0),
+            np.empty(0),
             geometry,
             seconds=seconds if seconds.min() > 0 else None,
             stops=stops[order],

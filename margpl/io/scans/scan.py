@@ -36,9 +36,9 @@ class Scan:
         is_orientation_assumed: Whether `scan_projector` is to check the orientation against the counts.
     """
 
-    counts: Float[Array, "view *bins"]
+    counts: Float[Array | np.ndarray, "view *bins"]
     geometry: Geometry
-    scatter: Float[Array, "view *bins"] | None = None
+    scatter: Float[Array | np.ndarray, "view *bins"] | None = None
     energy_kev: float | None = None
     seconds: Float[np.ndarray, " view"] | float | None = None
     stops: Int[np.ndarray, " view"] | None = None

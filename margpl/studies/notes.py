@@ -47,7 +47,7 @@ def on_attenuation(mu: Image | None, field: Grid) -> list[str]:
 
 
 def on_counts(problem: Problem) -> list[str]:
-    return [*problem.left_out, *["Scatter is not corrected."] * (not problem.additive.any())]
+    return [*problem.left_out, *["Scatter is not corrected."] * (not np.asarray(problem.additive).any())]
 
 
 def on_motion(matrix: Float[np.ndarray, "4 4"], anatomy: Grid) -> str:
