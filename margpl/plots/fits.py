@@ -5,7 +5,7 @@ from jaxtyping import Float
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
-from margpl.plots.style import new_figure
+from margpl.plots.style import add_colour_bar, fixed_figure
 
 
 def convergence_figure(
@@ -13,7 +13,7 @@ def convergence_figure(
     changes: Float[np.ndarray, " step"],
     errors: Float[np.ndarray, " step"],
 ) -> Figure:
-    figure = new_figure(1, 1, (7.0, 3.2))
+    figure = fixed_figure(1, 1, (6.0, 2.6), header=0.15)
     (axes,) = figure.axes
     for values, style, label in [
         (changes, ".-", "change since the step before"),
@@ -34,22 +34,23 @@ def projections_figure(measured: ArrayLike, predicted: ArrayLike) -> Figure:
     measured, predicted = (np.atleast_3d(np.asarray(counts)) for counts in (measured, predicted))
     row = measured.sum(axis=(0, 1)).argmax()
     seen, expected = measured[..., row], predicted[..., row]
-    figure = new_figure(1, 4, (3.2, 3.3))
+    figure = fixed_figure(1, 4, (2.0, 2.5), gap=1.6)
     first, second, third, totals = figure.axes
     for axes, title, values in [(first, f"measured, row {row}", seen), (second, "predicted", expected)]:
         drawn = axes.imshow(
             values, "magma", aspect="auto", vmin=0, vmax=expected.max(), interpolation="nearest"
         )
         axes.set(title=title, xlabel="bin", ylabel="view")
-    figure.colorbar(drawn, ax=second, label="counts")
+    add_colour_bar(figure, drawn, second, "counts")
     residuals = 2 * (
         np.sqrt(seen + 3 / 8) - np.sqrt(expected + 1 / 8)
     )  # Anscombe's: they stay fair at few counts.
     drawn = third.imshow(residuals, "RdBu_r", aspect="auto", vmin=-4, vmax=4, interpolation="nearest")
     third.set(title="residuals", xlabel="bin", ylabel="view")
-    figure.colorbar(drawn, ax=third, label="standard deviations")
+    add_colour_bar(figure, drawn, third, "standard deviations")
     totals.plot(measured.sum(axis=(1, 2)), ".", color="0.3", label="measured")
     totals.plot(predicted.sum(axis=(1, 2)), color="#D55E00", label="predicted")
     totals.set(title="all rows", xlabel="view", ylabel="counts")
+    totals.ticklabel_format(axis="y", scilimits=(-3, 4))
     totals.legend(frameon=False)
     return figure

@@ -16,7 +16,7 @@ from margpl.boundary.mask import Mask
 from margpl.boundary.shape import Shape
 from margpl.geometry.image import Image
 from margpl.plots.outlines import plane_points, sections
-from margpl.plots.style import OUTLINE_COLOUR, new_figure
+from margpl.plots.style import OUTLINE_COLOUR, add_colour_bar, fixed_figure
 from margpl.projectors.attenuation import TISSUE_PER_CM
 
 PLANES = {"axial": (0, 1), "coronal": (0, 2), "sagittal": (1, 2)}
@@ -110,7 +110,9 @@ def planes_figure(
 ) -> Figure:
     """A row of planes through each of `centres`. `as_drawn` is the boundary before a method moved it."""
     planes = list(PLANES)[: 3 if image.grid.ndim == 3 else 1]
-    figure = new_figure(len(centres), len(planes), (4.2 if len(planes) == 3 else 6.4, 4.0))
+    figure = fixed_figure(
+        len(centres), len(planes), (3.1, 3.1) if len(planes) == 3 else (4.8, 4.8), header=1.0
+    )
     values = np.asarray(image.values)
     sample = values[(slice(None, None, 1 + max(values.shape) // SAMPLED_WIDTH),) * values.ndim]
     darkest, brightest = np.quantile(sample, [0.001, 0.9999])
@@ -126,9 +128,9 @@ def planes_figure(
                 show_outline(axes, boundary, centre, plane)
             if as_drawn is not None:
                 show_outline(axes, as_drawn, centre, plane, as_drawn=True)
-    figure.colorbar(drawn, ax=figure.axes, label=label, shrink=0.7)
+    add_colour_bar(figure, drawn, figure.axes[len(planes) - 1], label)
     key = "\nsolid: the boundary; dotted: its 95% band" + "; dashed: as drawn" * (as_drawn is not None)
-    figure.suptitle(title + key * (boundary is not None))
+    figure.suptitle(title + key * (boundary is not None), y=1 - 0.1 / figure.get_figheight())
     return figure
 
 
@@ -136,7 +138,7 @@ def comparison_figure(
     panels: Mapping[str, tuple[Image, Boundary | None]], centre: ArrayLike, title: str
 ) -> Figure:
     """Activity images side by side, on the first one's scale, each with any outline of its own."""
-    figure = new_figure(1, len(panels), (3.2, 4.4), sharey=True)
+    figure = fixed_figure(1, len(panels), (2.7, 2.7), gap=0.15, header=1.2)
     top = 1.2 * np.max(np.asarray(next(iter(panels.values()))[0].values))
     for axes, (name, (image, boundary)) in zip(figure.axes, panels.items(), strict=True):
         drawn = show_slice(axes, image, centre, limits=(0, top))
@@ -144,6 +146,6 @@ def comparison_figure(
             show_outline(axes, boundary, centre)
         axes.set_title(name)
         axes.label_outer()
-    figure.colorbar(drawn, ax=figure.axes, label="activity (counts per view)", shrink=0.7)
+    add_colour_bar(figure, drawn, figure.axes[-1], "activity (counts per view)")
     figure.suptitle(title)
     return figure

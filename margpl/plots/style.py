@@ -4,7 +4,9 @@ import io
 from pathlib import Path
 
 import matplotlib
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
 
 # From Okabe and Ito's palette and Tol's, which colour-blind readers can tell apart.
 METHOD_COLOURS = {
@@ -39,8 +41,41 @@ def new_figure(rows: int, columns: int, panel: tuple[float, float] = (3.6, 3.2),
     return figure
 
 
+def fixed_figure(
+    rows: int, columns: int, panel: tuple[float, float], gap: float = 0.95, header: float = 0.4
+) -> Figure:
+    """As `new_figure`, but with room for labels set aside in inches, since measuring them is slow.
+
+    `panel` is the size of the axes alone. There is `gap` between columns, and a colour bar fits at the right.
+    """
+    left, right, below, between_rows = 0.9, 1.15, 0.6, 1.0
+    width = left + columns * panel[0] + (columns - 1) * gap + right
+    height = below + rows * panel[1] + (rows - 1) * between_rows + header
+    margins = {
+        "left": left / width,
+        "right": 1 - right / width,
+        "bottom": below / height,
+        "top": 1 - header / height,
+    }
+    figure = Figure(figsize=(width, height))
+    figure.subplots(
+        rows, columns, gridspec_kw=margins | {"wspace": gap / panel[0], "hspace": between_rows / panel[1]}
+    )
+    for axes in figure.axes:
+        axes.spines[["top", "right"]].set_visible(False)
+    return figure
+
+
+def add_colour_bar(figure: Figure, drawn: AxesImage, beside: Axes, label: str) -> None:
+    """In a `fixed_figure`, at the right of a panel."""
+    box, inch = beside.get_position(original=True), 1 / figure.get_figwidth()
+    figure.colorbar(
+        drawn, figure.add_axes((box.x1 + 0.12 * inch, box.y0, 0.14 * inch, box.height)), label=label
+    )
+
+
 def png_of(figure: Figure, dpi: int = 150) -> bytes:
-    """It is drawn once, and not cropped, since cropping would lay it out again."""
+    """Not cropped, since that would draw it twice."""
     figure.savefig(buffer := io.BytesIO(), format="png", dpi=dpi, pil_kwargs={"compress_level": 3})
     return buffer.getvalue()
 

@@ -2,11 +2,14 @@
 
 import base64
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import jinja2
 import numpy as np
 
+from margpl.boundary.level_set import Boundary
+from margpl.geometry.image import Image
 from margpl.intervals import SOURCES
 from margpl.io.results.outputs import versions
 from margpl.plots.fits import convergence_figure, projections_figure
@@ -35,20 +38,21 @@ def activity_picture(scan: ScanResult) -> bytes:
     )
 
 
-def report_page(scan: ScanResult, activity_png: bytes) -> str:
+def anatomy_picture(
+    anatomy: Image, boundary: Boundary | None, names: Sequence[str], mu: Image | None
+) -> bytes:
+    centres = {"middle": anatomy.grid.centre} if boundary is None else region_centres(boundary, names)
+    title = "The anatomy as placed" + (", with the attenuation map's outlines in orange" if mu else "")
+    return png_of(planes_figure(anatomy, boundary, centres, title, "grey level", "gray", mu), DPI)
+
+
+def report_page(scan: ScanResult, activity_png: bytes, anatomy_png: bytes | None) -> str:
     pictures = {
         "activity": activity_png,
         "projections": png_of(projections_figure(scan.measured, scan.predicted), DPI),
     }
-    if scan.anatomy is not None:
-        centres = {"middle": scan.anatomy.grid.centre}
-        if scan.boundary is not None:
-            centres = region_centres(scan.boundary, scan.public_names)
-        title = "The anatomy as placed" + (
-            ", with the attenuation map's outlines in orange" if scan.mu else ""
-        )
-        figure = planes_figure(scan.anatomy, scan.boundary, centres, title, "grey level", "gray", scan.mu)
-        pictures["anatomy"] = png_of(figure, DPI)
+    if anatomy_png:
+        pictures["anatomy"] = anatomy_png
     if scan.history:
         pictures["convergence"] = png_of(convergence_figure(*np.transpose(scan.history)), DPI)
     environment = jinja2.Environment(loader=jinja2.PackageLoader("margpl.reports", "."), autoescape=True)

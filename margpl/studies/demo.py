@@ -15,7 +15,7 @@ from margpl.simulation.experiment import standard_metrics
 from margpl.simulation.scene import LOW_ENERGY_COLLIMATOR
 from margpl.studies.files import holding, write_scan
 from margpl.studies.progress import Progress
-from margpl.studies.run import run_study
+from margpl.studies.run import plan_study, run_study, solve_study
 from margpl.studies.study import Study
 
 SETTINGS: dict[str, Any] = {
@@ -49,7 +49,8 @@ def run_demo(out: Path, overwrite: bool, progress: Progress) -> dict[str, list[s
     record = out / "run.json"
     is_earlier_demo = record.is_file() and b'"demo": {' in record.read_bytes()
     with holding(out, study, overwrite or is_earlier_demo) as held:
-        (default,) = (result := run_study(study, progress=progress)).scans
+        (plan,) = plan_study(study, progress)
+        (default,) = solve_study([plan], progress, will_write=True)
         scans = {}
         for method in RIVALS:
             with progress.stage(f"Reconstructing by {method}"):
@@ -61,9 +62,7 @@ def run_demo(out: Path, overwrite: bool, progress: Progress) -> dict[str, list[s
         shown = dataclasses.replace(default, assumptions=[simulated], inputs={"demo": SETTINGS})
         with progress.stage("Writing the results"):
             picture = _comparison(patient, scans, words)
-            write_scan(
-                held.scratch, result._plans[0], shown, with_transform=False, picture=picture, errors=errors
-            )
+            write_scan(held.scratch, plan, shown, with_transform=False, picture=picture, errors=errors)
     return words
 
 

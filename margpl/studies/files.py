@@ -3,6 +3,7 @@
 import contextlib
 import re
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -90,12 +91,12 @@ def write_scan(
     """`picture` is a PNG that takes the place of the activity's planes, and `more` goes into run.json."""
     from margpl.reports.html import activity_picture, report_page  # matplotlib is slow to import.
 
-    write_image(folder / "activity.nii.gz", scan.image)
-    if regions := scan.regions:
-        write_image(folder / "regions.nii.gz", regions)
+    with ThreadPoolExecutor(1) as beside:  # Compressing needs no interpreter, and drawing does.
+        images = beside.submit(_write_images, folder, scan)
+        (folder / "activity.png").write_bytes(picture := picture or activity_picture(scan))
+        (folder / "report.html").write_text(report_page(scan, picture, plan.anatomy_picture), "utf-8")
+        images.result()
     _write_tables(folder, [scan])
-    (folder / "activity.png").write_bytes(picture := picture or activity_picture(scan))
-    (folder / "report.html").write_text(report_page(scan, picture), "utf-8")
     run = {"format_version": FORMAT_VERSION} | _outcome(scan) | scan.estimate.diagnostics | more
     sources = {"boundary_sources": scan.boundary_sources} if scan.boundary else {}
     record = {"inputs": scan.inputs, "notes": scan.notes, "versions": versions()}
@@ -108,6 +109,12 @@ def write_scan(
         scheme, diagonals = plan.options.scheme or BINARY, plan.options.diagonals
         weights = average_weights(scan.boundary, scan.grid, scheme, diagonals=diagonals)
         write_weights(folder / "weights.nii.gz", weights, scan.grid)
+
+
+def _write_images(folder: Path, scan: ScanResult) -> None:
+    write_image(folder / "activity.nii.gz", scan.image)
+    if regions := scan.regions:
+        write_image(folder / "regions.nii.gz", regions)
 
 
 def _outcome(scan: ScanResult) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """All that comes before a scan is reconstructed: reading, checks, notes and regions."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -46,6 +47,14 @@ class Plan:
     dicom_source: "Dataset | None"
     notes: Sequence[str]
     inputs: Mapping[str, Any]
+
+    @functools.cached_property
+    def anatomy_picture(self) -> bytes | None:
+        """The one picture that can be drawn before the scan is solved."""
+        from margpl.reports.html import anatomy_picture  # matplotlib is slow to import.
+
+        boundary, names = (self.marked.boundary, self.marked.public_names) if self.marked else (None, [])
+        return anatomy_picture(self.anatomy, boundary, names, self.model.mu) if self.anatomy else None
 
 
 def plan(study: Study, sources: Sources) -> Plan:

@@ -2,9 +2,11 @@
 
 import contextlib
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from margpl.errors import InputError, about
+from margpl.reports.scan_result import ScanResult
 from margpl.studies.compile_cache import keeping_compiled_code
 from margpl.studies.files import holding, write_study
 from margpl.studies.plan import Plan, plan
@@ -31,12 +33,8 @@ def run_study(
         raise InputError("run_study takes a Study. For a file, give it read_study(path).")
     with naming_keys(), keeping_compiled_code(), contextlib.ExitStack() as stack:
         held = None if out is None else stack.enter_context(holding(Path(out), study, overwrite))
-        plans, scans = plan_study(study, progress), []
-        for index, each in enumerate(plans):
-            if len(plans) > 1:
-                progress.note(f"Scan {index + 1} of {len(plans)}, at {each.study.hours:g} h")
-            with _about_scan(index, plans):
-                scans.append(solve(each, progress))
+        plans = plan_study(study, progress)
+        scans = solve_study(plans, progress, will_write=held is not None)
         if held:
             with progress.stage("Writing the results"):
                 write_study(held, plans, scans)
@@ -51,6 +49,20 @@ def plan_study(study: Study, progress: Progress) -> list[Plan]:
         with _about_scan(index, scans):
             plans.append(plan(scan, sources))
     return plans
+
+
+def solve_study(plans: Sequence[Plan], progress: Progress, will_write: bool) -> list[ScanResult]:
+    """Pictures of the anatomy that will be needed are drawn meanwhile, since compiling leaves cores idle."""
+    scans = []
+    with ThreadPoolExecutor(1) as beside:
+        for index, each in enumerate(plans):
+            if will_write:  # If this fails, it fails again when the picture is asked for.
+                beside.submit(getattr, each, "anatomy_picture")
+            if len(plans) > 1:
+                progress.note(f"Scan {index + 1} of {len(plans)}, at {each.study.hours:g} h")
+            with _about_scan(index, plans):
+                scans.append(solve(each, progress))
+    return scans
 
 
 def _require_comparable(scans: Sequence[Study]) -> None:

@@ -81,7 +81,10 @@ def _affine(path: Path, file: nibabel.Nifti1Pair, shape: tuple[int, ...]) -> Flo
 
 
 def write_nifti(path: Path, image: Image) -> None:
-    file = nibabel.Nifti1Image(np.atleast_3d(np.asarray(image.values, np.float32)), image.grid.affine)
+    values = np.atleast_3d(np.asarray(image.values))
+    file = nibabel.Nifti1Image(
+        values if values.dtype == np.uint8 else values.astype(np.float32), image.grid.affine
+    )
     file.set_qform(image.grid.affine, code="scanner")
     file.set_sform(image.grid.affine, code="scanner")
     file.header.set_xyzt_units("mm")
