@@ -1,6 +1,8 @@
+import ast
 import csv
 import re
 import shlex
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -40,18 +42,27 @@ def in_a_new_folder(tmp_path, monkeypatch):
 
 def test_the_first_study_and_the_readme(margpl):
     run(*blocks("docs/study.md", "python"))
+    Path("study.toml").write_text(blocks("docs/study.md", "toml")[0], encoding="utf-8")
     for command in commands("docs/study.md"):
-        assert margpl(*command) is None
+        if command[0] != "study":  # It is the README's study, which is run below.
+            assert margpl(*command) is None
     (row,) = table("result/uptake.csv")
     assert 37 < float(row["mean_low"]) < 40 < float(row["mean_high"]) < 43
     assert commands("README.md") == commands("docs/study.md")[:1]
-    found = run(*blocks("README.md", "python"))["found"]
-    assert float(found.uptake.mean[0]) == pytest.approx(float(row["mean"]), rel=1e-3)
+    names = run(*blocks("README.md", "python"))
+    assert names["result"].uptake[0]["mean"] == pytest.approx(float(row["mean"]), rel=1e-3)
+    assert mp.read_study("study.toml") == names["study"]
+
+
+def test_the_study_of_several_scans_is_valid():
+    Path("study.toml").write_text(blocks("docs/study.md", "toml")[1], encoding="utf-8")
+    assert [scan.hours for scan in mp.read_study("study.toml").each_scan()] == [24, 96]
 
 
 def test_the_python_page():
     names = run(*blocks("docs/python.md", "python"))
     assert names["low"] < 20 < names["high"] and names["result"].converged
+    assert names["by_study"].uptake[0]["mean"] == pytest.approx(float(names["mean"]), rel=1e-3)
     assert names["averaged"]["peak"].shape == (4, 2)
 
 
@@ -92,6 +103,29 @@ def test_the_sweep_files_are_valid(toml):
 
 def test_the_reference_is_current():
     assert reference.PAGE.read_text(encoding="utf-8") == reference.page(), "Run python -m docs.reference"
+
+
+def test_the_reference_has_every_type_and_member_that_a_user_can_reach():
+    """By the source's own annotations, and not by the way in which the page is written."""
+    sections = dict(re.findall(r"^### `([\w.]+)(.*?)(?=^##|\Z)", reference.page(), re.MULTILINE | re.DOTALL))
+    nodes = [node for path in (ROOT / "margpl").rglob("*.py") for node in ast.parse(path.read_bytes()).body]
+    defined = [node for node in nodes if isinstance(node, ast.ClassDef | ast.FunctionDef)]
+    names = Counter(node.name for node in defined)
+    classes = {node.name for node in defined if isinstance(node, ast.ClassDef) and names[node.name] == 1}
+    assert {*mp.__all__, "Scene", "Uptake", "Start", "Projector", "Penalty", "Truth"} - {*sections} == {
+        "paper"
+    }
+    for node in (node for node in defined if node.name in sections and names[node.name] == 1):
+        parts = node.body if isinstance(node, ast.ClassDef) else [node]
+        methods = [part for part in parts if isinstance(part, ast.FunctionDef) and part.name[0] != "_"]
+        fields = [part for part in parts if isinstance(part, ast.AnnAssign) and part.target.id[0] != "_"]
+        arguments = [each for method in methods for each in (*method.args.args, *method.args.kwonlyargs)]
+        annotations = [each.annotation for each in fields + arguments] + [each.returns for each in methods]
+        met = re.findall(r"\w+", " ".join(map(ast.unparse, filter(None, annotations))))
+        assert classes.intersection(met) <= sections.keys(), node.name
+        assert all(f"- `.{each.name}" in sections[node.name] for each in methods if each is not node), (
+            node.name
+        )
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

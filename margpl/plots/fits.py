@@ -3,6 +3,7 @@
 import numpy as np
 from jaxtyping import Float
 from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter
 from numpy.typing import ArrayLike
 
 from margpl.plots.style import add_colour_bar, fixed_figure
@@ -25,6 +26,7 @@ def convergence_figure(
     shown = np.array([100 * value for value in (*changes, *errors) if 0 < value < np.inf])
     axes.set_ylim(shown.min(initial=0.1) / 2, shown.max(initial=1) * 2)
     axes.set(xlabel="passes over the data", ylabel="% of the activity", yscale="log")
+    axes.yaxis.set(major_formatter="{x:g}", minor_formatter=NullFormatter())  # Typesetting maths is slow.
     axes.legend(frameon=False)
     return figure
 

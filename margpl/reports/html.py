@@ -16,11 +16,11 @@ from margpl.plots.fits import convergence_figure, projections_figure
 from margpl.plots.images import hottest_point, planes_figure, region_centres
 from margpl.plots.style import png_of
 from margpl.reports.scan_result import ScanResult
-from margpl.reports.tables import named
 
 DPI = 100
 FOUND_BY = {
     "mask_boundary": "a mask (mask_boundary)",
+    "snap_to_edges": "a mask, moved to the MRI's edges (snap_to_edges)",
     "fit_spline": "the paper's model of the MRI (fit_spline)",
     "fit_edges": "the MRI's edges (fit_edges)",
 }
@@ -55,13 +55,14 @@ def report_page(scan: ScanResult, activity_png: bytes, anatomy_png: bytes | None
         pictures["anatomy"] = anatomy_png
     if scan.history:
         pictures["convergence"] = png_of(convergence_figure(*np.transpose(scan.history)), DPI)
+    uptake, ratios = scan.tables(scan.public_names)
     environment = jinja2.Environment(loader=jinja2.PackageLoader("margpl.reports", "."), autoescape=True)
     environment.filters["figure"] = _figure
     return environment.get_template("report.html.jinja").render(
         scan=scan,
         is_unfinished=scan.estimate.beta is not None and not scan.converged,
-        uptake=named(scan._uptake, scan.public_names),
-        ratios=named(scan._ratios, scan.public_names),
+        uptake=uptake,
+        ratios=ratios,
         found_by=[FOUND_BY.get(source or "", source or "not recorded") for source in scan.boundary_sources],
         sources=SOURCES,
         totals=[np.sum(np.asarray(counts), dtype=float) for counts in (scan.measured, scan.predicted)],

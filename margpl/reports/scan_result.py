@@ -56,6 +56,8 @@ class ScanResult:
         history: At each step of the solver: the passes so far, the image's change, and its estimated error.
         boundary: The regions as they were given, placed, with the registration's error.
         names, public_names: The regions' names, and the same without any that came from a file's name.
+        boundary_sources: For each region, the name of the function that found it, if that is known.
+        assumptions: What the run assumed or left uncorrected, in sentences.
         inputs: The settings, without anything that identifies the patient.
     """
 
@@ -90,12 +92,12 @@ class ScanResult:
     @property
     def uptake(self) -> list[Row]:
         """A row for each region."""
-        return named(self._uptake, self.names, self.hours)
+        return self.tables(self.names)[0]
 
     @property
     def ratios(self) -> list[Row]:
         """Each region's mean over its background's and over each other region's."""
-        return named(self._ratios, self.names, self.hours)
+        return self.tables(self.names)[1]
 
     @property
     def converged(self) -> bool:
@@ -126,13 +128,15 @@ class ScanResult:
         """What the command prints."""
         return "\n".join([self.status, *self.findings, *uptake_lines(self.uptake, self.units)])
 
+    def tables(self, names: Sequence[str]) -> tuple[list[Row], list[Row]]:
+        """`uptake` and `ratios`, with these names for the regions."""
+        uptake, ratios = self._numbered_rows
+        return named(uptake, names, self.hours), named(ratios, names, self.hours)
+
     def __repr__(self) -> str:
         return self.summary
 
     @functools.cached_property
-    def _uptake(self) -> list[Row]:
-        return uptake_rows(self.estimate, range(len(self.names)))
-
-    @functools.cached_property
-    def _ratios(self) -> list[Row]:
-        return ratio_rows(self.estimate, range(len(self.names)))
+    def _numbered_rows(self) -> tuple[list[Row], list[Row]]:
+        numbers = range(len(self.names))
+        return uptake_rows(self.estimate, numbers), ratio_rows(self.estimate, numbers)

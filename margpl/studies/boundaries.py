@@ -17,7 +17,7 @@ from margpl.io.results.boundaries import write_boundary
 from margpl.io.results.folders import results_folder
 from margpl.studies.compile_cache import keeping_compiled_code
 from margpl.studies.frames import require_one_frame, require_one_origin
-from margpl.studies.keys import BoundaryKeys, Marks, Regions
+from margpl.studies.keys import BoundaryKeys, Marks, Regions, part
 from margpl.studies.placement import NO_MOTION
 from margpl.studies.progress import SILENT, Progress
 from margpl.studies.provenance import files_read
@@ -84,7 +84,7 @@ def _find(keys: BoundaryKeys, sources: Sources, reads: list[Path]) -> FoundRegio
         frames = [sources.frame(source) for source in (keys.anatomy, *keys.mask)]
         require_one_frame("The anatomy and the masks", frames, "Give the image that they were drawn on")
     anatomy = sources.image(keys.anatomy)
-    regions = Regions(**dict(keys.part(Marks)), registration_sd=keys.registration_sd or 0.0)
+    regions = Regions(**dict(part(keys, Marks)), registration_sd=keys.registration_sd or 0.0)
     marked = mark_regions(regions, anatomy, NO_MOTION, sources)
     probability = region_probability(marked.boundary, anatomy.grid)
     if not np.asarray(probability.values).max() > 0.01:

@@ -53,7 +53,8 @@ def _make_private(folder: Path, is_ours: bool) -> bool:
         if os.name != "posix":  # Windows keeps a user's folders private by other means.
             return True
         if status.st_uid != os.geteuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
-            _log.warning("Others can write in %s, so compiled code is not kept there. Remove it.", folder)
+            remedy = "Remove it if it is yours, or name a folder of your own in JAX_COMPILATION_CACHE_DIR."
+            _log.warning("Others can write in %s, so compiled code is not kept there. %s", folder, remedy)
             return False
         if is_ours:
             folder.chmod(0o700)

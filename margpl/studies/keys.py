@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NoReturn, Self
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TypeVar
 
 import numpy as np
 import pydantic
@@ -81,21 +81,26 @@ class Keys(Table, frozen=True, metaclass=_KeysType):
         except pydantic.ValidationError as error:
             raise StudyError.about_key(*first_problem(error)) from None
 
-    def part(self, group: type[Table]) -> Any:
-        """The keys of one group."""
-        return group.model_construct(**{name: getattr(self, name) for name in group.model_fields})
 
-    def with_files(self, change: Callable[[Path], object]) -> Self:
-        """A copy in which each path is `change(path)`."""
+Group = TypeVar("Group", bound=Keys)
 
-        def changed(value: Any) -> Any:
-            if isinstance(value, Keys):
-                return value.with_files(change)
-            if isinstance(value, tuple):
-                return tuple(map(changed, value))
-            return change(value) if isinstance(value, Path) else value
 
-        return self.model_copy(update={name: changed(getattr(self, name)) for name in self.model_fields_set})
+def part(keys: Keys, group: type[Group]) -> Group:
+    """The keys of one group."""
+    return group.model_construct(**{name: getattr(keys, name) for name in group.model_fields})
+
+
+def with_files(keys: Group, change: Callable[[Path], object]) -> Group:
+    """A copy in which each path is `change(path)`."""
+
+    def changed(value: Any) -> Any:
+        if isinstance(value, Keys):
+            return with_files(value, change)
+        if isinstance(value, tuple):
+            return tuple(map(changed, value))
+        return change(value) if isinstance(value, Path) else value
+
+    return keys.model_copy(update={name: changed(getattr(keys, name)) for name in keys.model_fields_set})
 
 
 class Physics(Keys, frozen=True):

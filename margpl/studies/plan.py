@@ -17,7 +17,7 @@ from margpl.io.scans.scan import Scan
 from margpl.methods.problem import Options
 from margpl.studies import notes
 from margpl.studies.dicom_result import dicom_source, has_dicom_result, on_injection
-from margpl.studies.keys import Regions
+from margpl.studies.keys import Regions, part
 from margpl.studies.method import method_name, method_options
 from margpl.studies.physics import Model, read_model, read_scan
 from margpl.studies.placement import find_motion
@@ -81,7 +81,7 @@ def plan(study: Study, sources: Sources) -> Plan:
         scan = dataclasses.replace(scan, geometry=scan.geometry.placed_on(known.grid))
     _require_in_field(scan.geometry.grid(), placed)
     marked = (
-        sources.once(mark_regions, study.part(Regions), mri, motion, sources) if has_regions(study) else None
+        sources.once(mark_regions, part(study, Regions), mri, motion, sources) if has_regions(study) else None
     )
     # A header's hash says nothing of the data beside it.
     read = {"counts_as_read": scan.counts, "attenuation_as_read": mu, "anatomy_as_read": mri}

@@ -17,7 +17,7 @@ from margpl.geometry.image import Image
 from margpl.io.formats import format_by_name
 from margpl.io.interfile.header import read_header
 from margpl.io.scans.scan import Scan
-from margpl.studies.keys import Keys
+from margpl.studies.keys import Keys, with_files
 from margpl.studies.sources import Sources
 from margpl.studies.values import ARRAYS
 
@@ -59,7 +59,7 @@ def _digest(source: Any) -> str:
 def files_read(keys: Keys) -> list[Path]:
     """The files that keys name, and the data files of those that are Interfile headers."""
     paths: list[Path] = []
-    keys.with_files(paths.append)
+    with_files(keys, paths.append)
     for path in list(filter(Path.is_file, paths)):
         if format_by_name(path) is None or path.suffix.lower() == ".hdr":
             with contextlib.suppress(InputError):

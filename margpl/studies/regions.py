@@ -1,6 +1,5 @@
 """From seeds, masks and a saved boundary to one boundary, with a name for each region."""
 
-import dataclasses
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -85,8 +84,7 @@ def mark_regions(keys: Regions, anatomy: Image | None, motion: Motion, sources: 
             )
         if masks:
             drawn = mask_boundary(masks, keys.mask_sd)
-            refined = snap_to_edges(drawn, placed) if placed and keys.refine_mask else drawn
-            parts.append(dataclasses.replace(refined, sources=refined.sources or drawn.sources))
+            parts.append(snap_to_edges(drawn, placed) if placed and keys.refine_mask else drawn)
         if saved:
             parts.append(saved)
             names += [Name(name, name) for name in saved_names] or _numbered(len(names), len(saved.shapes))

@@ -9,6 +9,7 @@ from margpl.errors import InputError, about
 from margpl.reports.scan_result import ScanResult
 from margpl.studies.compile_cache import keeping_compiled_code
 from margpl.studies.files import holding, write_study
+from margpl.studies.keys import with_files
 from margpl.studies.plan import Plan, plan
 from margpl.studies.progress import SILENT, Progress
 from margpl.studies.result import Result
@@ -23,7 +24,7 @@ def run_study(
 ) -> Result:
     """Reconstruct each scan and measure its regions, with all the checks of `margpl reconstruct`.
 
-    Every scan is read and checked before any is reconstructed. What they share is read and fitted once.
+    All the scans' files are read and checked before any is reconstructed, and what they share only once.
 
     Args:
         out: A folder to write the result into. Unlike `Result.write`, this refuses a folder before the work.
@@ -38,7 +39,7 @@ def run_study(
         if held:
             with progress.stage("Writing the results"):
                 write_study(held, plans, scans)
-    return Result(tuple(scans), study.with_files(Path.absolute), tuple(plans))
+    return Result(tuple(scans), with_files(study, Path.absolute), tuple(plans))
 
 
 def plan_study(study: Study, progress: Progress) -> list[Plan]:

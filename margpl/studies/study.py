@@ -1,14 +1,29 @@
 """A study: one scan or several, with all that is needed to reconstruct and measure them."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import BeforeValidator
 
 from margpl.errors import InputError, about
 from margpl.io.settings import read_toml
-from margpl.studies.keys import Acquisition, Corrections, Physics, Placement, Regions, Solving, Units
+from margpl.studies.keys import (
+    Acquisition,
+    Corrections,
+    Physics,
+    Placement,
+    Regions,
+    Solving,
+    Units,
+    with_files,
+)
 from margpl.studies.values import listed
+
+
+def _tables(given: Any) -> list[Any]:
+    if not all(isinstance(table, dict | Study) for table in listed(given)):
+        raise ValueError('Each scan is a table of keys: a line [[scan]], and under it projections = "FILE"')
+    return listed(given)
 
 
 class Study(Acquisition, Units, Solving, Regions, Placement, Corrections, Physics, frozen=True):
@@ -24,7 +39,7 @@ class Study(Acquisition, Units, Solving, Regions, Placement, Corrections, Physic
     [(24.0, (0.02, 1.5)), (96.0, (0.0, 0.0))]
     """
 
-    scan: Annotated[tuple["Study", ...], BeforeValidator(listed)] = ()
+    scan: Annotated[tuple["Study", ...], BeforeValidator(_tables)] = ()
 
     def each_scan(self) -> list["Study"]:
         """For each scan, a study of it alone."""
@@ -42,4 +57,4 @@ def read_study(path: str | Path) -> Study:
     if not (given := read_toml(path)):
         raise InputError(f"{path}: the file sets nothing. Give at least the projections.")
     with about(path):
-        return Study(**given).with_files(lambda file: path.parent / file)
+        return with_files(Study(**given), lambda file: path.parent / file)

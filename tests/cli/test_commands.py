@@ -8,6 +8,9 @@ from scipy import ndimage
 
 import margpl as mp
 from margpl.methods.table import METHODS
+from margpl.reports import html
+from margpl.studies import regions
+from margpl.studies import run as running
 from tests.cli.studies import LESION, PSF, RADIUS, write_study
 from tests.support import world_points
 
@@ -30,8 +33,26 @@ def uptake(out):
         ]
 
 
+def remembered(function, memory, key=lambda *_: None):
+    """`function`, which is called only once for each key of its arguments."""
+
+    def recall(*arguments, **keywords):
+        if (known := (function, key(*arguments))) not in memory:
+            memory[known] = function(*arguments, **keywords)
+        return memory[known]
+
+    return recall
+
+
+@pytest.fixture(scope="module")
+def memory():
+    return {}
+
+
 @pytest.mark.parametrize("method", METHODS)
-def test_every_method_finds_the_lesion_in_3d(margpl, study, tmp_path, method):
+def test_every_method_finds_the_lesion_in_3d(margpl, study, tmp_path, monkeypatch, memory, method):
+    for module, name in [(regions, "fit_boundary"), (html, "anatomy_picture")]:  # The same for every method.
+        monkeypatch.setattr(module, name, remembered(getattr(module, name), memory))
     beta = ("--beta", 0.003) if METHODS[method].has_beta else ()
     assert (
         margpl(*reconstruction(study, tmp_path, "--method", method, "--registration-sd", 0.5, *beta)) is None
@@ -163,7 +184,8 @@ def test_attenuation_is_never_left_out_silently(margpl, study, tmp_path):
     assert "--psf" in margpl("reconstruct", study / "scan.hs", "--no-attenuation", "--out", tmp_path)
 
 
-def test_the_demo_may_replace_only_a_demo(margpl, tmp_path, capsys):
+def test_the_demo_may_replace_only_a_demo(margpl, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(running, "solve", remembered(running.solve, {}, lambda plan, _: plan.method))
     assert margpl("demo", "--out", tmp_path) is None and margpl("demo", "--out", tmp_path) is None
     errors = json.loads((tmp_path / "run.json").read_text())["errors"]
     assert all(abs(method["uptake_error"]) < 0.2 and method["converged"] for method in errors.values())
