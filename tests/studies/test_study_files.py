@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import margpl as mp
-from margpl.studies import regions, sources
-from tests.studies.support import OPTIONS, TOML, contents, run, table
+from margpl.studies import placement, regions, sources
+from tests.studies.support import DISC, OPTIONS, TOML, contents, run, table
 
 SERIES = f"""{TOML}
 mask = ["../lesion.nii"]
@@ -54,6 +54,19 @@ def test_several_scans_share_a_table_and_their_regions(margpl, monkeypatch):
     assert result.uptake == rows and result.status.splitlines()[1].startswith("96 h: osem")
     with pytest.raises(mp.InputError, match="There are 2 scans"):
         _ = result.image
+
+
+def test_scans_that_share_a_map_share_a_registration(monkeypatch):
+    calls, back = [], np.eye(4) + 5 * np.eye(4, k=3)
+    monkeypatch.setattr(placement, "register", lambda *images: calls.append(images) or back)
+    keys = {
+        "anatomy": DISC,
+        "mask": DISC,
+        "mu": mp.Image(0.15 * DISC.values, DISC.grid),
+        "no_attenuation": False,
+    }
+    result = run(**keys, register=True, scan=[{"hours": 1}, {"hours": 2}])
+    assert len(calls) == 1 and result.scans[1].uptake == run(**keys, transform=back, hours=2).uptake
 
 
 def test_one_scan_and_several_replace_each_other_and_nothing_else(margpl):
