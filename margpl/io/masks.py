@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
-from scipy import ndimage
 
 from margpl.boundary.cut import is_cut_by_edge
 from margpl.errors import InputError, about
@@ -17,7 +16,7 @@ from margpl.geometry.grid import Grid
 from margpl.geometry.image import Image
 from margpl.io.formats import format_of
 from margpl.io.images import read_volumes
-from margpl.io.volumes.mask_values import KINDS, are_shares, interpret
+from margpl.io.volumes.mask_values import KINDS, are_shares, interpret, not_zero
 
 MARGIN_VOXELS = 4
 
@@ -78,9 +77,7 @@ def _regions_in(
         with about(path if len(volumes) == 1 else f"{path}, volume {index + 1}"):
             values = interpret(volume, kind or ("probabilities" if is_whole else None))
         is_background = is_whole and values[np.ix_(*[[0, -1]] * grid.ndim)].mean() > 0.5
-        labels = (
-            np.unique(values[values > 0]).tolist() if values.dtype.kind == "i" else [1] * int(values.any())
-        )
+        labels = np.unique(not_zero(values)).tolist() if values.dtype.kind == "i" else [1] * int(values.any())
         for label in labels:
             parts = [label] if len(volumes) == 1 else [index + 1, label][: 1 + (len(labels) > 1)]
             number = ".".join(map(str, parts))
@@ -117,18 +114,16 @@ def _choose(regions: dict[str, _Region], wanted: str) -> str:
 
 def _cropped(image: Image) -> Image:
     values = np.asarray(image.values)
-    boxes = ndimage.find_objects((values > 0).view(np.uint8))
-    if not boxes:
+    is_inside, axes = values > 0, range(values.ndim)
+    spans = [np.flatnonzero(is_inside.any(tuple(set(axes) - {axis}))) for axis in axes]
+    if not spans[0].size:
         raise InputError("it is empty: its contours enclose nothing, or miss the anatomy's one slice.")
+    box = tuple(slice(span[0], span[-1] + 1) for span in spans)
     margins = np.full((values.ndim, 2), MARGIN_VOXELS)
     if is_cut_by_edge(image):  # Zeros beyond the file's edge would hide that.
-        margins = margins.clip(
-            max=[(s.start, n - s.stop) for s, n in zip(boxes[0], values.shape, strict=True)]
-        )
-    values = np.pad(values[boxes[0]].astype(np.float32), margins)
-    return Image(
-        values, image.grid.window(([s.start for s in boxes[0]] - margins[:, 0]).tolist(), values.shape)
-    )
+        margins = margins.clip(max=[(s.start, n - s.stop) for s, n in zip(box, values.shape, strict=True)])
+    values = np.pad(values[box].astype(np.float32), margins)
+    return Image(values, image.grid.window(([s.start for s in box] - margins[:, 0]).tolist(), values.shape))
 
 
 def read_masks(

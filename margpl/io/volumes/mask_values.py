@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, Shaped
 from scipy import ndimage
 
 from margpl.errors import InputError
@@ -70,16 +70,21 @@ def _full_scale(top: float) -> float | None:
     return next((scale for scale in (100.0, 255.0) if 0.95 * scale <= top <= scale + _ROUNDING), None)
 
 
+def not_zero(values: Shaped[np.ndarray, "*grid"]) -> Shaped[np.ndarray, " voxel"]:
+    """In the order of memory, since picking from a file's transposed array takes many times as long."""
+    flat = values.ravel("K")
+    return flat[flat != 0]
+
+
 def _as_labels(values: Float[np.ndarray, "*grid"]) -> Int[np.ndarray, "*grid"] | None:
-    is_whole = (
-        values.max() > 0.5 and values.min() > -0.5 and np.abs(values - np.rint(values)).max() <= _ROUNDING
-    )
-    return np.rint(values).astype(np.int32) if is_whole else None
+    some = not_zero(values)
+    is_whole = some.max() > 0.5 and some.min() > -0.5 and np.abs(some - np.rint(some)).max() <= _ROUNDING
+    return np.rint(values, out=np.empty_like(values, np.int32), casting="unsafe") if is_whole else None
 
 
 def _are_labels(labels: Int[np.ndarray, "*grid"]) -> bool:
     """Whether whole numbers are plainly labels. False if they are plainly graded."""
-    levels, scale = len(np.unique(labels[labels > 0])), _full_scale(labels.max())
+    levels, scale = len(np.unique(not_zero(labels))), _full_scale(labels.max())
     if levels <= 2 or (levels <= _FEW_LEVELS and not scale):
         return True
     texture = _texture(labels)
@@ -105,13 +110,14 @@ def interpret(
 
     `kind` is one of `KINDS`, or None to take whichever the values plainly are.
     """
-    values = np.where(np.isnan(values), 0, values)
-    top = float(values.max())
-    if not np.abs(values).max() < 2**31 or values.min() < -_OVERSHOOT * top:
-        raise InputError(f"it has values from {values.min():.4g} to {top:.4g}, so {_GREY}")
+    if np.isnan(values.max()):
+        values = np.where(np.isnan(values), 0, values)
+    bottom, top = float(values.min()), float(values.max())
+    if not max(top, -bottom) < 2**31 or bottom < -_OVERSHOOT * top:
+        raise InputError(f"it has values from {bottom:.4g} to {top:.4g}, so {_GREY}")
     if top == 0:
         return values
-    if values.min() == top:
+    if bottom == top:
         raise InputError(f"every voxel is {top:g}, so it outlines nothing.")
     scale, labels = _full_scale(top), None if kind == "probabilities" else _as_labels(values)
     if labels is not None and (kind == "labels" or _are_labels(labels)):
