@@ -1,8 +1,11 @@
 """The command line. It parses, calls the package, and prints."""
 
+import contextlib
+import gc
 import io
 import signal
 import sys
+from collections.abc import Iterator
 
 import jax
 import typer
@@ -16,6 +19,8 @@ from margpl.cli.sweep import sweep
 from margpl.errors import InputError, printable
 from margpl.studies.compile_cache import keeping_compiled_code
 
+OBJECTS_PER_COLLECTION = 50_000
+
 app = typer.Typer(
     help="SPECT and PET reconstruction guided by an MRI boundary that is itself uncertain.",
     no_args_is_help=True,
@@ -27,13 +32,26 @@ for command in (demo, boundary, reconstruct, study, project, sweep):
     app.command(cls=Command)(command)
 
 
+@contextlib.contextmanager
+def _sparing_old_objects() -> Iterator[None]:
+    """Tracing makes so many objects that the collector would spend a tenth of a run looking at old ones."""
+    thresholds = gc.get_threshold()
+    gc.freeze()
+    gc.set_threshold(OBJECTS_PER_COLLECTION)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.unfreeze()
+
+
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # β and σ are not in every console's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
     # Leaving by an exception lets a run clear its unfinished files.
     on_termination = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        with keeping_compiled_code():
+        with _sparing_old_objects(), keeping_compiled_code():
             app(prog_name="margpl")
     except InputError as error:
         problem = str(error)

@@ -80,9 +80,8 @@ def png_of(figure: Figure, dpi: int = 150) -> bytes:
     return buffer.getvalue()
 
 
-def save_figure(figure: Figure, stem: Path, *, vector: bool = True) -> None:
+def save_figure(figure: Figure, stem: Path) -> None:
     """Write `stem` as PNG and as PDF, with no date in it, so that the same figure gives the same bytes."""
     figure.savefig(stem.with_name(f"{stem.name}.png"), dpi=150, bbox_inches="tight")
-    if vector:
-        with matplotlib.rc_context({"pdf.fonttype": 42}):
-            figure.savefig(stem.with_name(f"{stem.name}.pdf"), metadata={"CreationDate": None})
+    with matplotlib.rc_context({"pdf.fonttype": 42}):
+        figure.savefig(stem.with_name(f"{stem.name}.pdf"), metadata={"CreationDate": None})

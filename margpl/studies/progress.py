@@ -13,7 +13,7 @@ class Progress:
         yield lambda detail: None
 
     def note(self, sentence: str) -> None:
-        """Something that the run assumed. The result has these too."""
+        """Something that the run assumed, or which of several scans it has come to."""
 
 
 SILENT = Progress()
