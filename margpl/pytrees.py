@@ -79,8 +79,3 @@ def unfused(compute: Callable[[], T], index: Int[Array, ""]) -> T:
     """
     shapes = jax.eval_shape(compute)
     return jax.lax.cond(index >= 0, compute, lambda: jax.tree.map(jnp.zeros_like, shapes))
-
-
-def choose(condition: Bool[Array, ""], if_true: T, if_false: T) -> T:
-    """`jnp.where` for whole trees."""
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)

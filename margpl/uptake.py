@@ -12,6 +12,7 @@ from margpl.boundary.level_set import Boundary
 from margpl.boundary.regions import fractions_and_distances, volumes_ml
 from margpl.boundary.shape import Shape
 from margpl.boundary.window import Window, outlines_and_sd, require_same_dimensions, window_around
+from margpl.compiling import jit
 from margpl.errors import InputError
 from margpl.geometry.grid import Grid
 from margpl.geometry.image import Image
@@ -87,7 +88,7 @@ def require_measurable(boundary: Boundary, grid: Grid) -> None:
         )
 
 
-@jax.jit
+@jit
 def _gauge(
     shapes: Sequence[Shape], window: Window, volumes: Float[Array, " region"], voxel_ml: float
 ) -> UptakeGauge:

@@ -56,12 +56,12 @@ def margpl(monkeypatch):
 
 @pytest.fixture
 def compilations():
-    """A list that grows by one whenever JAX compiles."""
+    """The names of the functions that JAX compiles."""
     seen = []
 
-    def listen(event, duration, **_):
+    def listen(event, duration, **details):
         if event == "/jax/core/compile/backend_compile_duration":
-            seen.append(event)
+            seen.append(details["fun_name"].removeprefix("jit(").removesuffix(")"))
 
     jax.monitoring.register_event_duration_secs_listener(listen)
     yield seen

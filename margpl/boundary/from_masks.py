@@ -12,6 +12,7 @@ from scipy import ndimage
 from margpl.boundary.level_set import RIGID_PARAMETERS, Boundary
 from margpl.boundary.mask import Mask
 from margpl.boundary.tracing import traced
+from margpl.compiling import jit
 from margpl.errors import InputError
 from margpl.geometry.image import Image
 
@@ -20,7 +21,7 @@ DEFAULT_SD_SHARE, DEFAULT_SD_RANGE_MM = 0.1, (0.5, 2.0)
 COHERENT_SHARE = 0.25  # Of the variance: outlines are often too generous, or too tight, all the way round.
 MOST_REGIONS = 16
 
-_near = jax.jit(Mask.near)
+_near = jit(Mask.near)
 
 
 def mask_boundary(masks: Image | Sequence[Image], sd: float | None = None) -> Boundary:

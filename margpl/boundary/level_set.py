@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import block_diag
@@ -14,6 +13,7 @@ from jax.scipy.spatial.transform import Rotation
 from jaxtyping import Array, Float
 
 from margpl.boundary.shape import Crossing, Shape
+from margpl.compiling import jit
 from margpl.geometry.grid import Grid, Lattice, by_planes
 from margpl.numerics import Scalar, matmul, norm, square_root
 from margpl.pytrees import T, is_concrete, map_alike, pytree, stacked, static
@@ -167,7 +167,7 @@ class Boundary:
         """The level set at a grid's voxels."""
         return _on(self, grid.lattice if isinstance(grid, Grid) else grid)
 
-    @jax.jit
+    @jit
     def radial_loadings(self) -> Float[Array, "region direction z"]:
         """How each point of the outlines depends on z: along its ray for a spline, and otherwise outwards."""
         where, loadings = stacked(self.map_regions(lambda shape, f: self._near(shape, f, shape.outline())))
@@ -182,12 +182,12 @@ class Boundary:
         return dataclasses.replace(self, factor=matmul(self.factor, axes[:, :count])), share
 
 
-@jax.jit
+@jit
 def _on(boundary: Boundary, lattice: Lattice) -> LevelSet:
     return by_planes(boundary.at, lattice, axis=1)
 
 
-@functools.partial(jax.jit, static_argnames="ndim")
+@functools.partial(jit, static_argnames="ndim")
 def _with_rigid_columns(factor: Array, shift_sd: Array, rotation_sd: Array, ndim: int) -> Array:
     rigid = RIGID_PARAMETERS[ndim]
     sds = jnp.where(jnp.arange(rigid) < ndim, shift_sd, rotation_sd)

@@ -13,6 +13,7 @@ from jaxtyping import Array, Float
 from margpl.boundary.level_set import Boundary
 from margpl.boundary.shape import Shape
 from margpl.boundary.window import Window, window_around
+from margpl.compiling import jit
 from margpl.errors import InputError
 from margpl.geometry.grid import Grid, Lattice, by_planes
 from margpl.geometry.image import Image
@@ -36,7 +37,7 @@ def region_sizes(boundary: Boundary, grid: Grid) -> RegionSizes:
     return _region_sizes(boundary, grid.ml_per_size)
 
 
-@jax.jit
+@jit
 def _region_sizes(boundary: Boundary, ml_per_size: float) -> RegionSizes:
     def size_and_sd(shape: Shape, factor: Array) -> tuple[Array, Array]:
         unchanged = jnp.zeros_like(shape.coefficients)
@@ -53,7 +54,7 @@ def volumes_ml(boundary: Boundary, grid: Grid) -> Float[Array, " region"]:
     return jnp.stack(map_alike(functools.partial(_volume_ml, grid.ml_per_size), boundary.shapes))
 
 
-@jax.jit
+@jit
 def _volume_ml(ml_per_size: float, shape: Shape) -> Float[Array, ""]:
     return ml_per_size * shape.size()
 
@@ -79,7 +80,7 @@ def _shares_within(boundary: Boundary) -> Float[np.ndarray, "region other"]:
     return np.mean(inside & np.diagonal(inside).T, axis=-1)
 
 
-@jax.jit
+@jit
 def _inner_layer(shape: Shape) -> Float[Array, "point dim"]:
     return shape.outline() - LAYER_DEPTH * shape.thickness * shape.near(shape.outline())[0].normal
 
@@ -105,7 +106,7 @@ def _depths(shape: Shape, points: Float[np.ndarray, "*points dim"]) -> Float[np.
     )
 
 
-@jax.jit
+@jit
 def _distances(shape: Shape, points: Float[Array, "point dim"]) -> Float[Array, " point"]:
     return shape.near(points)[0].distance
 
@@ -118,7 +119,7 @@ def region_probability(boundary: Boundary, grid: Grid) -> Image:
     return Image(jnp.minimum(total, 1), grid)
 
 
-@jax.jit
+@jit
 def _probability(region: Boundary, window: Window) -> Float[Array, "*grid"]:
     def at(points: Array) -> Array:
         level_set = region.at(points)
@@ -127,7 +128,7 @@ def _probability(region: Boundary, window: Window) -> Float[Array, "*grid"]:
     return window.embed(by_planes(at, window.lattice)[None], outside=0)[0]
 
 
-@jax.jit
+@jit
 def fractions_and_distances(
     shapes: Sequence[Shape], lattice: Lattice
 ) -> tuple[Float[Array, "region *grid"], Float[Array, "region *grid"]]:

@@ -12,6 +12,7 @@ from scipy.spatial.distance import cdist
 
 from margpl.boundary.level_set import RIGID_PARAMETERS, Boundary, by_motion
 from margpl.boundary.shape import Shape
+from margpl.compiling import jit
 from margpl.errors import InputError
 from margpl.geometry.grid import Grid, Lattice
 from margpl.pytrees import is_concrete, pytree, static
@@ -69,13 +70,6 @@ def window_around(boundary: Boundary, grid: Grid, margin: float) -> Window:
     return Window.of(grid, start, shape.tolist())
 
 
-def bounds(boundary: Boundary) -> tuple[Float[np.ndarray, " dim"], Float[np.ndarray, " dim"]]:
-    """The lowest and the highest corner of a box, in the world, that holds wherever the regions may be."""
-    outlines, sd = outlines_and_sd(boundary)
-    margin = REACH_IN_SDS * sd + 0.05 * np.ptp(outlines, axis=1).max()
-    return outlines.min(axis=(0, 1)) - margin, outlines.max(axis=(0, 1)) + margin
-
-
 def neighbourhoods(boundary: Boundary, gap: float) -> list[tuple[int, ...]]:
     """The regions in groups: any two within `gap` mm of each other share one. Under `jit`, all do."""
     if len(boundary.shapes) == 1 or not is_concrete(boundary):
@@ -101,7 +95,7 @@ def outlines_and_sd(boundary: Boundary) -> tuple[Float[np.ndarray, "region point
     return np.stack([outline for outline, _ in found]), float(np.max(sds))
 
 
-@jax.jit
+@jit
 def _outline_and_slopes(
     shape: Shape, pivot: Float[np.ndarray, " dim"]
 ) -> tuple[Float[Array, "point dim"], Float[Array, "point parameter"]]:

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
+from margpl.compiling import jit
 from margpl.numerics import divide
 from margpl.projectors.projector import Projector
 from margpl.solvers.em import osem_pass
@@ -47,7 +48,7 @@ def refit(problem: Measurement) -> Fit:
     return Fit(np.asarray(image), np.asarray(problem.start.sensitivity), np.asarray(trues))
 
 
-@jax.jit
+@jit
 def _refit(likelihood: Likelihood, start: Start) -> tuple[Float[Array, "*grid"], Float[Array, "view *bins"]]:
     sensitivities = likelihood.subset_sensitivities()
 

@@ -9,6 +9,7 @@ import numpy as np
 from jax.scipy.ndimage import map_coordinates
 from jaxtyping import Array, Bool, Float, Int
 
+from margpl.compiling import jit
 from margpl.errors import InputError
 from margpl.geometry.grid import Grid, Lattice
 from margpl.pytrees import pytree, static
@@ -49,7 +50,7 @@ def resample(image: Image, grid: Grid) -> Float[Array, "*grid"]:
     return _mean_of_samples(image.values, image.grid.lattice, grid.lattice, offsets @ grid.steps.T)
 
 
-@functools.partial(jax.jit, static_argnames="shape")
+@functools.partial(jit, static_argnames="shape")
 def _cropped_or_padded(values: Array, first: Int[np.ndarray, " dim"], shape: tuple[int, ...]) -> Array:
     for axis, size in enumerate(shape):
         indices = first[axis] + jnp.arange(size)
@@ -57,7 +58,7 @@ def _cropped_or_padded(values: Array, first: Int[np.ndarray, " dim"], shape: tup
     return values
 
 
-@jax.jit
+@jit
 def _mean_of_samples(
     values: Float[Array, "*source"], source: Lattice, target: Lattice, shifts: Float[np.ndarray, "sample dim"]
 ) -> Float[Array, "*target"]:

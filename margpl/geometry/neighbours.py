@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Shaped
 
+from margpl.compiling import jit
 from margpl.numerics import divide
 
 Offset = tuple[int, ...]
@@ -34,7 +35,7 @@ def opposite(offset: Offset) -> Offset:
     return tuple(-step for step in offset)
 
 
-@functools.partial(jax.jit, static_argnames=("shape", "offsets"))
+@functools.partial(jit, static_argnames=("shape", "offsets"))
 def closeness(shape: tuple[int, ...], offsets: tuple[Offset, ...]) -> Float[Array, "offset *grid"]:
     """One over each pair's distance in voxels, and zero for pairs that leave the grid."""
     return jnp.stack([at_offset(jnp.ones(shape), offset) / math.hypot(*offset) for offset in offsets])

@@ -2,12 +2,12 @@
 
 import functools
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
+from jaxtyping import Float
 
 from margpl.boundary.cut import is_cut_by_edge
 from margpl.errors import InputError, about
@@ -16,7 +16,7 @@ from margpl.geometry.grid import Grid
 from margpl.geometry.image import Image
 from margpl.io.formats import format_of
 from margpl.io.images import read_volumes
-from margpl.io.volumes.mask_values import KINDS, are_shares, interpret
+from margpl.io.volumes.mask_values import KINDS, are_shares, interpret, not_zero
 
 MARGIN_VOXELS = 4
 
@@ -59,7 +59,16 @@ def _voxel_regions(path: Path, kind: str | None) -> list[_Region]:
         from margpl.io.volumes.itk import segment_names
 
         names = segment_names(path)
+    return _regions_in(volumes, grid, kind, names, path)
 
+
+def _regions_in(
+    volumes: Float[np.ndarray, "volume *grid"],
+    grid: Grid,
+    kind: str | None,
+    names: Mapping[tuple[int, int], str],
+    path: Path | str,
+) -> list[_Region]:
     def fill(values: np.ndarray, label: int) -> Image:
         return Image(values == label if values.dtype.kind == "i" else values, grid)
 
@@ -68,9 +77,7 @@ def _voxel_regions(path: Path, kind: str | None) -> list[_Region]:
         with about(path if len(volumes) == 1 else f"{path}, volume {index + 1}"):
             values = interpret(volume, kind or ("probabilities" if is_whole else None))
         is_background = is_whole and values[np.ix_(*[[0, -1]] * grid.ndim)].mean() > 0.5
-        labels = (
-            np.unique(values[values > 0]).tolist() if values.dtype.kind == "i" else [1] * int(values.any())
-        )
+        labels = np.unique(not_zero(values)).tolist() if values.dtype.kind == "i" else [1] * int(values.any())
         for label in labels:
             parts = [label] if len(volumes) == 1 else [index + 1, label][: 1 + (len(labels) > 1)]
             number = ".".join(map(str, parts))
@@ -107,18 +114,16 @@ def _choose(regions: dict[str, _Region], wanted: str) -> str:
 
 def _cropped(image: Image) -> Image:
     values = np.asarray(image.values)
-    boxes = ndimage.find_objects((values > 0).view(np.uint8))
-    if not boxes:
+    is_inside, axes = values > 0, range(values.ndim)
+    spans = [np.flatnonzero(is_inside.any(tuple(set(axes) - {axis}))) for axis in axes]
+    if not spans[0].size:
         raise InputError("it is empty: its contours enclose nothing, or miss the anatomy's one slice.")
+    box = tuple(slice(span[0], span[-1] + 1) for span in spans)
     margins = np.full((values.ndim, 2), MARGIN_VOXELS)
     if is_cut_by_edge(image):  # Zeros beyond the file's edge would hide that.
-        margins = margins.clip(
-            max=[(s.start, n - s.stop) for s, n in zip(boxes[0], values.shape, strict=True)]
-        )
-    values = np.pad(values[boxes[0]].astype(np.float32), margins)
-    return Image(
-        values, image.grid.window(([s.start for s in boxes[0]] - margins[:, 0]).tolist(), values.shape)
-    )
+        margins = margins.clip(max=[(s.start, n - s.stop) for s, n in zip(box, values.shape, strict=True)])
+    values = np.pad(values[box].astype(np.float32), margins)
+    return Image(values, image.grid.window(([s.start for s in box] - margins[:, 0]).tolist(), values.shape))
 
 
 def read_masks(
@@ -140,7 +145,19 @@ def read_masks(
         raise InputError(f"A mask's values must be one of {', '.join(KINDS)}, not '{values}'.")
     path = Path(path)
     drawn = _drawn_regions(path, anatomy_grid) if format_of(path) == "dicom" else None
-    regions = _by_name(drawn or _voxel_regions(path, values))
+    return _filled(drawn or _voxel_regions(path, values), names, background, path)
+
+
+def masks_in_image(image: Image, names: Sequence[str | int], values: str | None) -> dict[str, Image]:
+    """`read_masks` for an image that is in memory."""
+    regions = _regions_in(np.asarray(image.values, np.float32)[None], image.grid, values, {}, "A mask")
+    return _filled(regions, names, True, "A mask")
+
+
+def _filled(
+    listed: Sequence[_Region], names: Sequence[str | int], background: bool, path: Path | str
+) -> dict[str, Image]:
+    regions = _by_name(listed)
     with about(path):
         chosen = [_choose(regions, str(name)) for name in names]
     chosen = chosen or [name for name, region in regions.items() if background or not region.is_background]

@@ -9,6 +9,7 @@ from jaxtyping import Array, Float, Int
 
 from margpl.boundary.level_set import Boundary
 from margpl.boundary.regions import volumes_ml
+from margpl.compiling import jit
 from margpl.methods.models import Model, Scale
 from margpl.methods.problem import Estimate, Options, Problem
 from margpl.methods.registering import SUBSETS, body_share, slid_onto_scan
@@ -59,7 +60,7 @@ def _subsets(problem: Problem, options: Options) -> int:
     return options.subsets or min(SUBSETS, len(problem.counts))
 
 
-@functools.partial(jax.jit, static_argnames="subsets")
+@functools.partial(jit, static_argnames="subsets")
 def osem_with_spreads(
     problem: Problem, fractions: Float[Array, "region *grid"], iterations: Int[Array, ""], subsets: int
 ) -> tuple[Reconstruction, Float[Array, "region *grid"]]:

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from margpl.boundary.level_set import Boundary
 from margpl.checks.elements.search import faulty_elements
+from margpl.compiling import jit
 from margpl.errors import InputError
 from margpl.intervals import Uncertainty
 from margpl.numerics import Scalar
@@ -79,7 +80,7 @@ class Problem(NamedTuple):
         return self._replace(counts=counts, additive=additive, start=start)
 
 
-@jax.jit
+@jit
 def _in_other_units(
     counts: Array, additive: Array, start: Start, factor: Scalar
 ) -> tuple[Array, Array, Start]:

@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from margpl.boundary.level_set import Boundary
+from margpl.compiling import jit
 from margpl.geometry.grid import Lattice
 from margpl.geometry.image import Image, interpolate
 from margpl.methods.problem import Problem
@@ -55,6 +55,6 @@ def _shifted(image: Image, shift: Float[Array, " dim"]) -> Image:
     return Image(_sampled(image.values, image.grid.lattice, shift), image.grid)
 
 
-@jax.jit
+@jit
 def _sampled(values: Float[Array, "*grid"], lattice: Lattice, shift: Float[Array, " dim"]) -> Array:
     return interpolate(values, lattice, lattice.points() - shift)[0]

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from margpl.boundary.spline import Spline, dense_directions, least_squares_matrix, radial_matrix
+from margpl.compiling import jit
 from margpl.geometry.image import Image
 from margpl.mri.arrays import AnyArray, namespace, on_host, same_arithmetic
 from margpl.mri.polar import angular_smoothing, polar_samples, step_filter
@@ -86,7 +87,7 @@ def detected_spline(image: Image, guess: Spline, detector: str) -> Spline:
     return Spline(guess.centre, least_squares_matrix(len(radii), guess.ndim, guess.knots) @ radii)
 
 
-@functools.partial(jax.jit, static_argnames=("ndim", "detector"))
+@functools.partial(jit, static_argnames=("ndim", "detector"))
 def _detect(
     samples: Profiles, first: Float[Array, " direction"], voxel: Scalar, ndim: int, detector: str
 ) -> Float[Array, " direction"]:

@@ -10,9 +10,10 @@ from numpy.typing import ArrayLike
 
 from margpl.boundary.level_set import Boundary
 from margpl.boundary.regions import require_apart
+from margpl.compiling import is_transformed, jit
 from margpl.errors import InputError
 from margpl.geometry.image import Image
-from margpl.mri.arrays import AnyArray, is_transformed, namespace
+from margpl.mri.arrays import AnyArray, namespace
 from margpl.mri.detectors import DETECTORS
 from margpl.mri.prior import ShapePrior
 from margpl.numerics import one_blas_thread
@@ -57,7 +58,7 @@ def fit_each_seed(fit: RegionFit, image: Image, seed: ArrayLike, options: FitOpt
     return regions[0] if len(regions) == 1 else _joined(regions)
 
 
-_joined = jax.jit(Boundary.joined)
+_joined = jit(Boundary.joined)
 
 
 def fit_on_host(name: str, fit: RegionFit, image: Image, seed: ArrayLike, options: FitOptions) -> Boundary:

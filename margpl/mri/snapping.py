@@ -9,6 +9,7 @@ from scipy import ndimage
 
 from margpl.boundary.from_masks import COHERENT_SHARE
 from margpl.boundary.level_set import Boundary
+from margpl.compiling import jit
 from margpl.errors import InputError
 from margpl.geometry.image import Image
 from margpl.numerics import one_blas_thread
@@ -61,10 +62,10 @@ def snap_to_edges(boundary: Boundary, image: Image) -> Boundary:
     return Boundary(shapes, jax.device_put(factor), ("snap_to_edges",) * len(shapes))
 
 
-_moved = jax.jit(Boundary.moved)
+_moved = jit(Boundary.moved)
 
 
-@jax.jit
+@jit
 def _surfaces(boundary: Boundary, z: Float[Array, " z"]) -> list[tuple[Array, Array, Array, Array]]:
     """For each region at z: points of its outline, its normals, each knot's share in them, and l."""
     moved, surfaces = boundary.moved(z), []

@@ -11,6 +11,7 @@ from scipy.special import ndtr, ndtri
 
 from margpl.boundary.level_set import Boundary
 from margpl.boundary.window import neighbourhoods
+from margpl.compiling import jit
 from margpl.geometry.grid import Grid
 from margpl.numerics import divide
 from margpl.penalties.closed_form import exact_binary_average
@@ -30,7 +31,7 @@ def plugin_weights(
     return _at_mean(pairs)
 
 
-@jax.jit
+@jit
 def _at_mean(pairs: Pairs) -> Weights:
     return pairs.on_whole_grid(pairs.gibbs(jnp.zeros(1)))
 

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from margpl.compiling import jit
 from margpl.geometry.neighbours import at_offset
 from margpl.numerics import norm, normal_cdf
 from margpl.penalties.pairs import Pairs
@@ -38,7 +39,7 @@ def straddle_probability(
     return jnp.where(opposed, 1 - total, total)
 
 
-@jax.jit
+@jit
 def exact_binary_average(pairs: Pairs) -> Weights:
     """E[w] for binary weights. It is only close where the boundaries of two regions both pass."""
     straddling, (scores, units) = straddle_probabilities(pairs), _standardized(pairs)
@@ -65,7 +66,7 @@ def _standardized(pairs: Pairs) -> tuple[Float[Array, "region *window"], Float[A
     return scores, level_set.loadings / level_set.sd[..., None]
 
 
-@jax.jit
+@jit
 def straddle_probabilities(pairs: Pairs) -> Float[Array, "region offset *window"]:
     """The probability that each pair straddles each region's boundary."""
     scores, units = _standardized(pairs)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from margpl.boundary.level_set import Boundary
+from margpl.compiling import jit
 from margpl.geometry.grid import Grid
 from margpl.geometry.neighbours import closeness
 from margpl.numerics import Scalar
@@ -52,7 +53,7 @@ class Marginal:
 
         return self.beta * jax.lax.map(saving, self.nodes, batch_size=DRAWS_AT_ONCE)
 
-    @jax.jit
+    @jit
     def value(self, image: Float[Array, "*grid"]) -> Float[Array, ""]:
         saved = jax.nn.logmeanexp(self._savings(image, self.uniform))
         return Quadratic(self.uniform, self.beta).value(image) - saved
@@ -62,7 +63,7 @@ class Marginal:
         posterior = jax.nn.softmax(self._savings(image, self.uniform.within(field)))
         return LocalModel(Quadratic(self.pairs.average(self.nodes, posterior).within(field), self.beta))
 
-    @jax.jit
+    @jit
     def diagnostics(self, image: Float[Array, "*grid"]) -> MarginalDiagnostics:
         savings = self._savings(image, self.uniform)
         gap = jnp.maximum(jax.nn.logmeanexp(savings - savings.mean()), 0)

@@ -8,6 +8,7 @@ from jaxtyping import Array, Float
 
 from margpl.boundary.level_set import Boundary, LevelSet
 from margpl.boundary.window import Window, window_around
+from margpl.compiling import jit
 from margpl.errors import InputError
 from margpl.geometry.grid import Grid
 from margpl.geometry.neighbours import Offset, at_offset, closeness, neighbour_offsets
@@ -51,7 +52,7 @@ class Pairs:
         pairs = (self.scheme(distances, at_offset(distances, (0, *offset))) for offset in self.offsets)
         return jnp.stack([jnp.prod(weights, axis=0) for weights in pairs]).astype(float)
 
-    @jax.jit
+    @jit
     def average(self, nodes: Float[Array, "node z"], masses: Float[Array, " node"]) -> Weights:
         """Σ mass × w(node), with the masses scaled to sum to one."""
         spare = -len(nodes) % DRAWS_AT_ONCE
@@ -65,7 +66,7 @@ class Pairs:
         nothing = jnp.zeros((len(self.offsets), *self.window.shape))
         return self.on_whole_grid(1 - jax.lax.scan(add, nothing, (node_batches, mass_batches))[0])
 
-    @jax.jit
+    @jit
     def on_whole_grid(self, values: Float[Array, "offset *window"]) -> Weights:
         values = jnp.where(closeness(self.window.shape, self.offsets) > 0, jnp.clip(values, 0, 1), 1)
         whole = self.window.embed(values, outside=1)

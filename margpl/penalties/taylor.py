@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from margpl.boundary.level_set import Boundary
+from margpl.compiling import jit
 from margpl.errors import InputError
 from margpl.geometry.grid import Grid
 from margpl.geometry.neighbours import closeness
@@ -28,7 +29,7 @@ def taylor_weights(
     return _corrected(Pairs.near(boundary, grid, scheme, diagonals))
 
 
-@jax.jit
+@jit
 def _corrected(pairs: Pairs) -> tuple[Weights, Float[Array, ""]]:
     origin = jnp.zeros(pairs.level_set.loadings.shape[-1])
 

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from margpl.compiling import jit
 from margpl.geometry.grid import Grid
 from margpl.numerics import matmul
 from margpl.projectors.projector import Projector, Tabulated, Views
@@ -31,7 +32,7 @@ class MatrixProjector(Tabulated):
         return (self.matrix if views is None else self.matrix[views]).reshape(-1, self.matrix.shape[-1])
 
 
-@jax.jit
+@jit
 def as_matrix(projector: Projector) -> MatrixProjector:
     """Tabulate a projector. This takes 4 bytes for each pair of a bin and a voxel."""
     views, *bins = projector.data_shape

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
+from margpl.compiling import jit
 from margpl.errors import InputError
 from margpl.geometry.grid import Grid
 from margpl.geometry.image import Image, resample
@@ -150,7 +151,7 @@ def pet_projector(
     return dataclasses.replace(projector, factors=_weighed(projector.factors, depths, norm))
 
 
-@jax.jit
+@jit
 def _weighed(
     factors: Float[Array, "1 bin plane"], depths: Float[Array, "view *bins"] | None, norm: Array | None
 ) -> Float[Array, "#view bin plane"]:

@@ -5,10 +5,10 @@ import functools
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar, cast
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from margpl.compiling import jit
 from margpl.errors import InputError
 from margpl.geometry.grid import Grid
 from margpl.pytrees import pytree, static
@@ -121,7 +121,7 @@ def _at_origin(grid: Grid) -> Grid:
 
 def jit_anywhere(method: Method) -> Method:
     """`jax.jit` for a function whose first argument is a projector, wherever its grid lies."""
-    jitted = jax.jit(method)
+    jitted = jit(method)
     return cast(
         Method, functools.wraps(method)(lambda own, *rest, **named: jitted(anywhere(own), *rest, **named))
     )

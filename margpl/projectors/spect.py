@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 from numpy.typing import ArrayLike
 
+from margpl.compiling import jit
 from margpl.geometry.grid import Grid
 from margpl.geometry.image import Image, resample
 from margpl.numerics import divide, einsum
@@ -175,7 +176,7 @@ def width_to_hold(geometry: SpectGeometry, matter: Image) -> int:
     return max(geometry.bins, math.ceil(2 * np.append(np.abs(offsets), beyond_orbit).max(initial=0)))
 
 
-@functools.partial(jax.jit, static_argnames="lattice")
+@functools.partial(jit, static_argnames="lattice")
 def _rotations(
     angles: Float[Array, " view"],
     shifts: Float[Array, "view 2"],

@@ -8,6 +8,7 @@ import numpy as np
 import psutil
 from jaxtyping import Array, Float, Int
 
+from margpl.compiling import jit
 from margpl.errors import InputError
 from margpl.geometry.image import Image, resample
 from margpl.projectors.rotation import SIZES, bilinear_rotation, size_like
@@ -56,7 +57,7 @@ class ComputedTransmission:
         first = (self.path - depths) // 2 + shift[0]
         return jax.lax.dynamic_slice_in_dim(shares, first, depths).reshape(-1, rows)
 
-    @functools.partial(jax.jit, static_argnames="dtype")
+    @functools.partial(jit, static_argnames="dtype")
     def stored(self, dtype: np.dtype) -> StoredTransmission:
         return StoredTransmission(
             jax.lax.map(lambda view: self(view).astype(dtype), jnp.arange(len(self.angles)))

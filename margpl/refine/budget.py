@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from margpl.compiling import jit
 from margpl.intervals import Uncertainty
 from margpl.numerics import einsum
 from margpl.pytrees import stacked
@@ -12,7 +13,7 @@ from margpl.refine.mixture import limits
 from margpl.refine.posterior import Posterior
 
 
-@jax.jit
+@jit
 def uncertainty_of(posteriors: list[Posterior], ml_per_size: Float[Array, ""]) -> Uncertainty:
     """Errors of the system model are the same for all the regions. All others are each region's own."""
     found, regions = stacked(posteriors), len(posteriors)

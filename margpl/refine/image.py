@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from margpl.compiling import jit
 from margpl.geometry.neighbours import eroded, smoothed
 from margpl.numerics import Scalar
 from margpl.penalties.quadratic import LocalModel, Quadratic, Weights, squared_differences
@@ -36,7 +37,7 @@ class AroundTemplate:
         return LocalModel(quadratic, -quadratic.gradient(self.template))
 
 
-@jax.jit
+@jit
 def matter_and_first_image(
     projector: Projector, start: Start
 ) -> tuple[Float[Array, "*grid"], Float[Array, "*grid"]]:
@@ -59,7 +60,7 @@ def improve(
     return better._replace(passes=result.passes + better.passes - START_PASSES)
 
 
-@jax.jit
+@jit
 def relearned(
     penalty: AroundTemplate,
     uniform: Weights,

@@ -1,10 +1,10 @@
 """Whether a region has missed its activity. One that starts clear of it feels no pull."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from margpl.compiling import jit
 from margpl.numerics import matmul, norm
 from margpl.refine.box import Frame
 
@@ -19,7 +19,7 @@ WHOLLY = 0.99
 FAINTEST = 0.4  # Of the background: smaller steps are common in tissue.
 
 
-@jax.jit
+@jit
 def missed_shift(
     frame: Frame,
     stated_sd: Float[Array, ""],

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from margpl.compiling import jit
 from margpl.numerics import divide
 from margpl.projectors.projector import Projector
 from margpl.pytrees import map_alike
@@ -111,7 +112,7 @@ def weights_of(likelihood: Likelihood, expected: Float[Array, "view *bins"]) -> 
     return likelihood.information(expected, LEAST_EXPECTED * expected.mean())
 
 
-@jax.jit
+@jit
 def fitted(likelihood: Likelihood, image: Float[Array, "*grid"]) -> Fitted:
     expected = likelihood.expected(image)
     residual = likelihood.weighted_residual(expected, LEAST_EXPECTED * expected.mean())
@@ -132,14 +133,14 @@ def information_at(
     )
 
 
-@jax.jit
+@jit
 def _certainty(likelihood: Likelihood, image: Array, sensitivity: Array) -> tuple[Array, Array]:
     weights = weights_of(likelihood, likelihood.expected(image))
     certainty = jnp.sqrt(jnp.maximum(sensitivity * likelihood.projector.adjoint(weights), 0))
     return weights, certainty / certainty.max()
 
 
-@jax.jit
+@jit
 def _near(projector: Projector, weights: Array, certainty: Array, frame: Frame, centre: Array) -> Information:
     shape = certainty.shape
     positions = jnp.meshgrid(*frame.voxels(shape), indexing="ij", sparse=True)
@@ -166,7 +167,7 @@ def _blur(spectrum: Spectrum, shape: tuple[int, ...], frame: Frame) -> Float[Arr
     return jnp.sqrt(jnp.maximum(-slope, frame.spacing.min() ** 2 / 12))
 
 
-@jax.jit
+@jit
 def observe(
     scan: Scan,
     frame: Frame,

@@ -7,10 +7,10 @@ that no activity reaches.
 import dataclasses
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from margpl.compiling import jit
 from margpl.numerics import divide
 from margpl.projectors.projector import innermost, is_list_mode
 from margpl.refine.image import AroundTemplate, improve
@@ -33,7 +33,7 @@ class TailFit(NamedTuple):
     sd: Float[Array, ""]
 
 
-@jax.jit
+@jit
 def fit_tails(
     likelihood: Likelihood, image: Float[Array, "*grid"], priors: Priors
 ) -> tuple[Likelihood, TailFit]:
@@ -75,12 +75,12 @@ def responses(
     return response(*additive), response(*mu)
 
 
-@jax.jit
+@jit
 def _difference(found: Fitted, image: Float[Array, "*grid"], scale: Float[Array, ""]) -> Fitted:
     return Fitted(scale * (found.image - image), scale * found.gradient)
 
 
-@jax.jit
+@jit
 def _trials(
     likelihood: Likelihood, image: Array, depths: Array, tails: TailFit, priors: Priors
 ) -> list[tuple[Float[Array, "view *bins"], Float[Array, ""]]]:

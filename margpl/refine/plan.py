@@ -8,6 +8,7 @@ from jaxtyping import Array, Float
 
 from margpl.boundary.level_set import Boundary
 from margpl.boundary.regions import volumes_ml
+from margpl.compiling import jit
 from margpl.geometry.grid import Grid
 from margpl.numerics import matmul
 from margpl.penalties.quadratic import Weights, uniform_weights
@@ -58,6 +59,6 @@ class Plan:
         )
 
 
-@jax.jit
+@jit
 def _covariances(boundary: Boundary) -> list[Float[Array, "knot knot"]]:
     return boundary.map_regions(lambda _, factor: matmul(factor, factor.T))

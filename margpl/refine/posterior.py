@@ -6,10 +6,10 @@ a flexible interior gains nothing by swelling.
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from margpl.compiling import jit
 from margpl.numerics import divide, einsum, matmul, norm
 from margpl.refine.box import Box, Frame
 from margpl.refine.fields import TERMS, Probes
@@ -88,7 +88,7 @@ def _clearance(box: Box, scales: Scales, is_first_round: Bool[Array, ""] | bool)
     return jnp.where(is_first_round, FIRST_CLEARANCE, CLEARANCE) * jnp.hypot(box.blur, scales.plausible_sd)
 
 
-@jax.jit
+@jit
 def first_fit(
     frame: Frame,
     priors: Priors,
@@ -112,7 +112,7 @@ def first_fit(
     return Fit(pose, activity, jnp.array(priors.background_sd, float))
 
 
-@jax.jit
+@jit
 def step(
     frame: Frame,
     priors: Priors,

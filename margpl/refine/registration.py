@@ -11,6 +11,7 @@ import numpy as np
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Bool, Float
 
+from margpl.compiling import jit
 from margpl.numerics import matmul
 from margpl.pytrees import stacked, unstacked
 from margpl.refine.box import Frame
@@ -35,7 +36,7 @@ class Message(NamedTuple):
         return Message(self.precision.sum(axis=0), self.information.sum(axis=0))
 
 
-@jax.jit
+@jit
 def motion_factors(
     rigid_factor: Float[Array, "rigid z"], frame: Frame, priors: Priors
 ) -> Float[Array, "2 rigid rigid"]:
@@ -63,7 +64,7 @@ def updated(
     return matmul(spread, information), spread
 
 
-@jax.jit
+@jit
 def shared(
     factors: Float[Array, "2 rigid rigid"], misregistered: Bool[Array, ""], messages: Message
 ) -> tuple[Array, Array]:
@@ -71,7 +72,7 @@ def shared(
     return updated(factors[misregistered.astype(int)], messages.sum())
 
 
-@jax.jit
+@jit
 def given_the_others(
     factors: Float[Array, "2 rigid rigid"], misregistered: Bool[Array, ""], messages: Message
 ) -> list[tuple[Array, Array]]:
@@ -80,7 +81,7 @@ def given_the_others(
     return unstacked(jax.vmap(updated, (None, 0))(factors[misregistered.astype(int)], others))
 
 
-@jax.jit
+@jit
 def messages_of(priors: list[tuple[Array, Array]], posteriors: list[tuple[Array, Array]]) -> Message:
     """Each posterior is a mean and a covariance."""
     return jax.vmap(_message)(stacked(priors), *stacked(posteriors))
@@ -97,7 +98,7 @@ def _message(
     return Message(precision, matmul(precision, mean) + matmul(matmul(whiten, mean - prior[0]), whiten))
 
 
-@jax.jit
+@jit
 def is_misregistered(
     factors: Float[Array, "2 rigid rigid"], messages: Message, priors: Priors
 ) -> Bool[Array, ""]:

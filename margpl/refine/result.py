@@ -4,11 +4,11 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from margpl.boundary.level_set import Boundary
+from margpl.compiling import jit
 from margpl.geometry.neighbours import eroded
 from margpl.intervals import Uncertainty
 from margpl.numerics import add_up, divide, einsum, norm
@@ -95,17 +95,17 @@ def finish(context: rounds.Context, state: rounds.State) -> Refinement:
     )
 
 
-_columns = jax.jit(stacked)
+_columns = jit(stacked)
 
 
-@jax.jit
+@jit
 def _images(seen: Array, as_seen: Array, templates: list[Template], start: Start) -> tuple[Array, Array]:
     """The activity, free of the blur that the system model lacks, and the part that is no region's."""
     smooth = seen - as_seen
     return (smooth + add_up(each.excess for each in templates)).clip(0) * (start.sensitivity > 0), smooth
 
 
-@jax.jit
+@jit
 def _measure(
     frame: Frame,
     motion_factors: Array,

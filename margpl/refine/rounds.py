@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from margpl.compiling import jit
 from margpl.numerics import add_up
 from margpl.pytrees import T, map_alike, repeat_while, stacked
 from margpl.refine import posterior, registration
@@ -117,7 +118,7 @@ def init(context: Context, result: Reconstruction, penalty: AroundTemplate) -> S
     messages, yes = Message.none(regions, rigid), jnp.array(True)
     motions = registration.given_the_others(plan.motion_factors, yes, messages)
     of_first = (each[0] for each in (boxes, observations, surfaces, plan.scales, fits, motions))
-    _, shapes = posterior.step.eval_shape(plan.frame, plan.priors, yes, *of_first)
+    _, shapes = jax.eval_shape(posterior.step, plan.frame, plan.priors, yes, *of_first)
     found = [jax.device_put(jax.tree.map(lambda each: np.zeros(each.shape, each.dtype), shapes))] * regions
     # Until they are fitted, the regions know each other by the image inside them.
     templates = [Template(each.inside, *[each.inside * result.image] * 2) for each in none]
@@ -225,14 +226,14 @@ def step(context: Context, state: State) -> State:
     )
 
 
-@jax.jit
+@jit
 def _damped(round_: Int[Array, ""], old: T, new: T) -> T:
     """Later rounds are averaged, or regions that touch could trade their activity back and forth for ever."""
     share = 1 / jnp.maximum(round_ + 2 - LEAST_ROUNDS, 1)
     return jax.tree.map(lambda a, b: a + share * (b - a), old, new)
 
 
-@jax.jit
+@jit
 def _largest_change(before: list[Posterior], after: list[Posterior]) -> Float[Array, ""]:
     old, new, covariances = stacked(before).mean, stacked(after).mean, stacked(after).covariance
     total_and_size = slice(2)

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 
 from margpl.boundary.level_set import Boundary, by_motion, rotation_matrix
 from margpl.boundary.shape import Shape
+from margpl.compiling import jit
 from margpl.numerics import divide, matmul, norm, normal_cdf, square_root
 from margpl.pytrees import stacked
 from margpl.refine.box import EDGE_SD, Box, Frame
@@ -76,7 +77,7 @@ class Surface(NamedTuple):
         return jnp.exp(-jnp.minimum(scores**2, 60) / 2) / (np.sqrt(2 * np.pi) * self.softness)
 
 
-@jax.jit
+@jit
 def outline_of(shape: Shape, error: Float[Array, "knot knot"]) -> tuple[Outline, Scales]:
     """Anatomy is smooth, so where the covariance `error` is wide, wiggles are taken for error."""
     root, bending = square_root(error), shape.bending()
@@ -117,12 +118,12 @@ def posed_outline(outline: Outline, pose: Pose, pivot: Float[Array, " dim"]) -> 
     return pivot + pose.motion[: len(pivot)] + matmul(shape.outline() - pivot, rotation.T)
 
 
-@jax.jit
+@jit
 def box_around(frame: Frame, pivot: Float[Array, " dim"], outline: Outline, pose: Pose, blur: Array) -> Box:
     return Box.around(posed_outline(outline, pose, pivot), blur, frame)
 
 
-@jax.jit
+@jit
 def surface_in(frame: Frame, pivot: Float[Array, " dim"], outline: Outline, pose: Pose, box: Box) -> Surface:
     points = frame.to_world(box.cells)
     shape, moved_back, rotation = _unmoved(outline, pose, pivot, points)
@@ -151,7 +152,7 @@ def fractions_at(
     return shape.cover(moved_back, matmul(rotation.T, frame.axes * frame.spacing)).fraction
 
 
-@jax.jit
+@jit
 def posterior_boundary(
     outlines: list[Outline],
     scores: list[tuple[Float[Array, " mode"], Float[Array, "mode mode"]]],

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from margpl.compiling import jit
 from margpl.numerics import Scalar, divide, matmul
 from margpl.pytrees import stacked
 from margpl.refine.fields import term_sds
@@ -73,13 +74,13 @@ def at_each_size(
     score_means = (-region.pose.scores).at[0].multiply(one_serves)
     score_sds = jnp.ones(MODES).at[0].set(jnp.where(one_serves, 1, NODE_SD * step))
 
-    @jax.jit
+    @jit
     def at(swelling: Array) -> Node:
         linear = linearize(region, swelling, priors)
         node = functools.partial(_node, region, levels, priors, linear, swelling, (score_means, score_sds))
         return jax.lax.map(lambda each: node(*each), (stacked(priors.textures), nuisances))
 
-    unused = jax.tree.map(jnp.zeros_like, at.eval_shape(step))
+    unused = jax.tree.map(jnp.zeros_like, jax.eval_shape(at, step))
     unused = unused._replace(found=unused.found._replace(log_weight=unused.found.log_weight + NEVER))
     nodes = jax.lax.map(lambda n: jax.lax.cond(one_serves & (n != 0), lambda _: unused, at, n * step), NODES)
     log_priors = -((region.pose.scores[0] + NODES * step) ** 2) / (2 * (1 - (NODE_SD * step) ** 2))

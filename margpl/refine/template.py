@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from margpl.compiling import jit
 from margpl.numerics import matmul
 from margpl.refine.box import Box, Frame, interpolating, separable
 from margpl.refine.observation import Template
@@ -17,7 +18,7 @@ TILE = 8
 MARGIN_VOXELS = 2
 
 
-@functools.partial(jax.jit, static_argnames="shape")
+@functools.partial(jit, static_argnames="shape")
 def fractions_on_grid(
     frame: Frame, pivot: Float[Array, " dim"], shape: tuple[int, ...], outline: Outline, pose: Pose
 ) -> Float[Array, "*grid"]:
@@ -40,7 +41,7 @@ def fractions_on_grid(
     return jax.lax.fori_loop(0, tiles.prod(), fill, jnp.zeros(shape))
 
 
-@jax.jit
+@jit
 def template_of(
     frame: Frame,
     smooth: Float[Array, "*grid"],

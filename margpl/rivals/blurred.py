@@ -1,9 +1,9 @@
 """Gibbs weights from blurred labels (Fessler, Clinthorne and Rogers, 1992; Comtat and others, 2002)."""
 
-import jax
 import jax.numpy as jnp
 
 from margpl.boundary.level_set import Boundary
+from margpl.compiling import jit
 from margpl.geometry.grid import Grid
 from margpl.geometry.neighbours import at_offset
 from margpl.numerics import normal_cdf
@@ -17,7 +17,7 @@ def blurred_label_weights(boundary: Boundary, grid: Grid, *, diagonals: bool = F
     return _from_labels(Pairs.near(boundary, grid, SMOOTH, diagonals))
 
 
-@jax.jit
+@jit
 def _from_labels(pairs: Pairs) -> Weights:
     inside = normal_cdf(pairs.level_set.mean / pairs.level_set.sd)
     others = jnp.stack([at_offset(inside, (0, *offset)) for offset in pairs.offsets])

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from margpl.compiling import jit
 from margpl.geometry.neighbours import at_offset, closeness, neighbour_offsets, opposite
 from margpl.numerics import Scalar, add_up
 from margpl.penalties.quadratic import LocalModel, Quadratic, Weights
@@ -38,7 +39,7 @@ class Bowsher:
         return LocalModel.tangent(curvature, image, 2 * self.beta * add_up(pulls))
 
 
-@functools.partial(jax.jit, static_argnames="neighbours")
+@functools.partial(jit, static_argnames="neighbours")
 def bowsher_penalty(anatomy: Float[Array, "*grid"], beta: Scalar, neighbours: int | None = None) -> Bowsher:
     """Each voxel chooses its `neighbours` most similar ones (default: a third), and the nearer of equals."""
     forward = sorted(neighbour_offsets(anatomy.ndim, diagonals=True), key=lambda o: sum(map(abs, o)))

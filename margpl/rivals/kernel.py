@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from margpl.compiling import jit
 from margpl.projectors.projector import Views, Wrapper
 from margpl.pytrees import pytree
 
@@ -25,7 +26,7 @@ class Kernel:
         return jnp.sum(coefficients.ravel()[self.sources] * self.weights, axis=1).reshape(coefficients.shape)
 
 
-@jax.jit
+@jit
 def anatomical_kernel(anatomy: Float[Array, "*grid"]) -> Kernel:
     """For each voxel, the nearest in grey level within its window, weighted by a Gaussian of the difference.
 

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from margpl.compiling import jit
 from margpl.geometry.neighbours import at_offset, closeness, neighbour_offsets
 from margpl.numerics import Scalar, add_up, divide
 from margpl.penalties.quadratic import LocalModel, Quadratic, Weights
@@ -44,7 +45,7 @@ class ParallelLevelSets:
         )
 
 
-@jax.jit
+@jit
 def parallel_level_sets(anatomy: Float[Array, "*grid"], level: Scalar, beta: Scalar) -> ParallelLevelSets:
     """ξ = ∇v / √(|∇v|² + η²), where η is the anatomy's mean slope, so that noise is no edge."""
     offsets = neighbour_offsets(anatomy.ndim)

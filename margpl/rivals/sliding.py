@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from margpl.boundary.level_set import Boundary
+from margpl.compiling import jit
 from margpl.geometry.grid import Grid
 from margpl.numerics import divide, einsum, matmul
 from margpl.rivals.compartments import Compartments
@@ -50,7 +51,7 @@ def _score_and_information(
     return precision * contrast * products[0, 1:], precision * contrast**2 * products[1:, 1:]
 
 
-@jax.jit
+@jit
 def fit_shift(
     image: Float[Array, "*grid"], drawn: Compartments, loadings: Float[Array, "dim z"]
 ) -> tuple[Float[Array, " dim"], Float[Array, "dim z"]]:

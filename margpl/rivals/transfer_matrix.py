@@ -7,10 +7,10 @@ reconstruction makes of it. Tissue around the regions is taken to be reconstruct
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from margpl.compiling import jit
 from margpl.geometry.neighbours import smoothed
 from margpl.numerics import divide, einsum
 from margpl.rivals.compartments import Compartments, normalized, sums
@@ -26,7 +26,7 @@ class Levels(NamedTuple):
     around: Float[Array, " region"]
 
 
-@jax.jit
+@jit
 def transfer_matrix_levels(
     image: Float[Array, "*grid"], regions: Compartments, spreads: Float[Array, "region *grid"]
 ) -> Levels:
@@ -40,7 +40,7 @@ def transfer_matrix_levels(
     return Levels(*jnp.split(jnp.linalg.solve(matrix, sums(volumes, image)), 2))
 
 
-@jax.jit
+@jit
 def voxelwise_correction(
     image: Float[Array, "*grid"], regions: Compartments, spreads: Float[Array, "region *grid"], levels: Levels
 ) -> tuple[Float[Array, "*grid"], Float[Array, " region"]]:

@@ -3,10 +3,10 @@
 Blur moves counts but keeps them, so a volume that is wide enough needs no model of the blur.
 """
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from margpl.compiling import jit
 from margpl.numerics import divide
 from margpl.rivals.compartments import Compartments, normalized, sums
 
@@ -15,7 +15,7 @@ MARGIN_VOXELS = 1.0
 SHELL_VOXELS = 1.5
 
 
-@jax.jit
+@jit
 def wide_volume_means(image: Float[Array, "*grid"], regions: Compartments) -> Float[Array, " region"]:
     """(Σ λ over the wide volume − background × the other tissue in it) / the drawn volume."""
     shells = regions.shells(MARGIN_VOXELS, MARGIN_VOXELS + SHELL_VOXELS)

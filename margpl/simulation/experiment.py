@@ -13,6 +13,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from margpl.boundary.level_set import Boundary
 from margpl.boundary.shape import occupancy
 from margpl.boundary.spline import DEFAULT_KNOTS, Spline
+from margpl.compiling import jit
 from margpl.geometry.image import Image, resample
 from margpl.methods.problem import Estimate, Options, Problem, SideInformation
 from margpl.methods.registering import slid_onto_scan
@@ -165,7 +166,7 @@ def experiment(
     return _experiment(key, scene, conditions, variants, metrics)
 
 
-@functools.partial(jax.jit, static_argnames=("variants", "metrics"))
+@functools.partial(jit, static_argnames=("variants", "metrics"))
 def _experiment(
     key: PRNGKeyArray,
     scene: Scene,

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 from numpy.typing import ArrayLike
 
+from margpl.compiling import jit
 from margpl.numerics import divide
 from margpl.penalties.quadratic import LocalModel, Penalty, with_beta
 from margpl.projectors.projector import Projector
@@ -37,7 +37,7 @@ class State(NamedTuple):
     iteration: Int[Array, ""]
 
 
-@jax.jit
+@jit
 def init(likelihood: Likelihood, start: Start) -> tuple[State, anderson.History]:
     state = State(
         image=start.image,
@@ -49,14 +49,14 @@ def init(likelihood: Likelihood, start: Start) -> tuple[State, anderson.History]
     return state, anderson.init(start.image.size)
 
 
-@jax.jit
+@jit
 def _local_model(penalty: Penalty, image: Float[Array, "*grid"], start: Start) -> LocalModel:
     """In one form for all penalties, so that `step` compiles once."""
     quadratic, tilt = penalty.quadratic_at(image, start.sensitivity > 0)
     return LocalModel(with_beta(quadratic, quadratic.beta), tilt + jnp.zeros(image.shape))
 
 
-@jax.jit
+@jit
 def step(
     likelihood: Likelihood, model: LocalModel, start: Start, state: State, history: anderson.History
 ) -> tuple[State, anderson.History]:
@@ -99,14 +99,14 @@ def _best_fraction(
     return jnp.array([*FRACTIONS_TRIED, 0])[jnp.nanargmax(jnp.stack([*gains, 0]))]
 
 
-@jax.jit
+@jit
 def _result(state: State, tolerance: float) -> Reconstruction:
     error = remaining_error(state.moves, state.iteration)
     passes = START_PASSES + 0.5 + PASSES_PER_ITERATION * state.iteration
     return Reconstruction(state.image, error <= tolerance, passes, error)
 
 
-@jax.jit
+@jit
 def _unfinished(state: State, tolerance: float, max_iterations: int) -> Bool[Array, ""]:
     return ~_result(state, tolerance).converged & (state.iteration < max_iterations)
 

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
+from margpl.compiling import jit
 from margpl.numerics import add_up, divide
 from margpl.penalties.quadratic import Penalty
 from margpl.projectors.projector import Projector
@@ -51,7 +52,7 @@ def osem(
     return _osem(poisson_likelihood(counts, projector, additive, subsets), jnp.asarray(iterations, int))
 
 
-@jax.jit
+@jit
 def _osem(likelihood: Likelihood, iterations: int) -> Reconstruction:
     sensitivities = likelihood.subset_sensitivities()
     start = flat_image(likelihood, add_up(sensitivities))
@@ -73,7 +74,7 @@ def de_pierro(
     return _de_pierro(poisson_likelihood(counts, projector, additive), penalty, iterations)
 
 
-@jax.jit
+@jit
 def _de_pierro(likelihood: Likelihood, penalty: Penalty, iterations: int) -> Reconstruction:
     sensitivity = likelihood.projector.adjoint(jnp.ones_like(likelihood.counts))
 

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from margpl.compiling import jit
 from margpl.numerics import Scalar, add_up, divide, matmul
 from margpl.penalties.quadratic import Penalty, Quadratic, squared_differences, with_beta
 from margpl.pytrees import repeat_while
@@ -56,7 +57,7 @@ def evidence_factor(
     return jnp.clip(factor, *(start.absolute_beta(limit) / penalty.beta for limit in (LEAST_BETA, MOST_BETA)))
 
 
-@jax.jit
+@jit
 def _spectrum_in_object(likelihood: Likelihood, start: Start) -> Spectrum:
     """F at the object's voxel that is nearest to its middle."""
     shape, indices = start.image.shape, jnp.indices(start.image.shape).reshape(start.image.ndim, -1)
@@ -83,7 +84,7 @@ def beta_from_data(likelihood: Likelihood, penalty: Penalty, start: Start) -> Ch
     return likeliest._replace(beta=BEST_OVER_LIKELIEST[start.image.ndim] * likeliest.beta)
 
 
-@jax.jit
+@jit
 def _likelier(penalty: Penalty, result: Reconstruction, last: Choice, data: Spectrum) -> Choice:
     start = last.start._replace(image=result.image)
     quadratic = penalty.quadratic_at(result.image, start.sensitivity > 0).quadratic
@@ -91,7 +92,7 @@ def _likelier(penalty: Penalty, result: Reconstruction, last: Choice, data: Spec
     return Choice(factor * last.beta, last.passes + result.passes - START_PASSES, start)
 
 
-@jax.jit
+@jit
 def beta_for_resolution(likelihood: Likelihood, penalty: Penalty, start: Start, fwhm_mm: Scalar) -> Choice:
     """The β at which a faint point in the middle of the object is this wide (Fessler and Rogers, 1996).
 

@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 from numpy.typing import ArrayLike
 
+from margpl.compiling import jit
 from margpl.errors import InputError
 from margpl.numerics import Scalar, divide
 from margpl.projectors.projector import Projector, Views, anywhere, innermost, is_list_mode, own_scatter
@@ -120,6 +121,6 @@ def poisson_likelihood(
     return Likelihood(counts, anywhere(projector), _above_zero(additive, counts), subsets)
 
 
-@jax.jit
+@jit
 def _above_zero(additive: Array, counts: Float[Array, "view *bins"]) -> Float[Array, "view *bins"]:
     return jnp.broadcast_to(additive + 1e-7 * jnp.mean(counts) + 1e-15, counts.shape)

@@ -4,11 +4,11 @@ import functools
 import math
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from margpl.compiling import jit
 from margpl.geometry.neighbours import Offset, eroded, smoothed
 from margpl.numerics import Scalar, divide, einsum
 from margpl.penalties.quadratic import Quadratic
@@ -43,7 +43,7 @@ def penalty_spectrum(penalty: Quadratic, where: Float[Array, "*grid"], shape: tu
     return 2 * penalty.beta * einsum("k,k...->...", means, spectra)
 
 
-@functools.partial(jax.jit, static_argnames="shape")
+@functools.partial(jit, static_argnames="shape")
 def data_spectrum(
     projector: Projector,
     weights: Float[Array, "view *bins"],

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 from numpy.typing import ArrayLike
 
+from margpl.compiling import jit
 from margpl.geometry.neighbours import smoothed
 from margpl.numerics import Scalar, add_up, divide
 from margpl.projectors.projector import Projector
@@ -46,7 +47,7 @@ class Start(NamedTuple):
         return _absolute(jnp.asarray(relative_beta, float), self.mean_sensitivity, self.mean_activity)
 
 
-@jax.jit
+@jit
 def _absolute(relative_beta: Array, sensitivity: Array, activity: Array) -> Array:
     return relative_beta * divide(sensitivity, activity)
 
@@ -56,7 +57,7 @@ def warm_start(counts: ArrayLike, projector: Projector, *, additive: ArrayLike |
     return _warm_start(poisson_likelihood(counts, projector, additive))
 
 
-@jax.jit
+@jit
 def _warm_start(likelihood: Likelihood) -> Start:
     sensitivity = add_up(sensitivities := likelihood.subset_sensitivities())
     field = sensitivity > 0

@@ -10,6 +10,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from margpl.compiling import jit
 from margpl.errors import InputError
 from margpl.simulation.scene import Scene
 
@@ -47,7 +48,7 @@ def on_every_device(function: Callable[[Any, Any], Any], shared: Any) -> Callabl
 
     batched = jax.vmap(function, in_axes=(None, 0))
     sharded = jax.shard_map(batched, mesh=mesh, in_specs=(whole, split), out_specs=split, check_vma=False)
-    compiled, everywhere = jax.jit(sharded, out_shardings=NamedSharding(mesh, whole)), place(shared, whole)
+    compiled, everywhere = jit(sharded, out_shardings=NamedSharding(mesh, whole)), place(shared, whole)
     return lambda runs: jax.tree.map(np.asarray, compiled(everywhere, place(runs, split)))
 
 

@@ -20,10 +20,11 @@ from tests.support import ellipsoid, relative_error
 def test_the_linear_model_has_the_derivatives_of_the_full_one():
     grid = mp.Grid.centred((60, 60), 1.0)
     blob = mp.mask_boundary(mp.Image(ellipsoid(grid, 0, np.array([17, 12])), grid), sd=1.0)
+    error = blob.shape_factor(0) @ blob.shape_factor(0).T
     frame = Frame.of(mp.Grid.centred((40, 40), 3.0), (0, 0))
-    (outline, scales), background = outline_of(blob.shapes[0], blob.shape_factor(0)), 2.0
+    (outline, scales), background = outline_of(blob.shapes[0], error), 2.0
     pose = Pose(jnp.zeros(MODES).at[1].set(0.5), jnp.array([1.0, -0.5, 0.05]))
-    box = box_around(outline, pose, blob.pivot, jnp.array(4.0), frame)
+    box = box_around(frame, blob.pivot, outline, pose, jnp.array(4.0))
     ones, probes = jnp.ones((CELLS[2],) * 2), jnp.ones(OBSERVED[2])
     observation = Observation(*[0 * probes] * len(Observation._fields))._replace(
         chosen=jnp.arange(OBSERVED[2]) + (PROBES[2] ** 2 - OBSERVED[2]) // 2, seen=probes > 0, field=ones
@@ -36,7 +37,7 @@ def test_the_linear_model_has_the_derivatives_of_the_full_one():
 
     def region_with(pose, activity):
         seen = Probes(box, observation, box.probe_sd_on_cells(frame, activity.blur))
-        surface, terms = surface_in(outline, pose, blob.pivot, box, frame), texture_terms(box)
+        surface, terms = surface_in(frame, blob.pivot, outline, pose, box), texture_terms(box)
         return Region(seen, frame, scales, surface, around, terms, pose, activity, pose.motion, jnp.eye(3))
 
     def averages_total_and_size(pose, activity):

@@ -92,7 +92,7 @@ def _inert(cell: Any) -> Any:
 
 
 def versions() -> dict[str, str]:
-    packages = ("margpl", "jax", "jaxlib", "numpy", "optax", "scipy")
+    packages = ("margpl", "jax", "jaxlib", "numpy", "scipy")
     return {"python": platform.python_version()} | {
         name: importlib.metadata.version(name) for name in packages
     }

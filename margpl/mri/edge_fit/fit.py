@@ -2,13 +2,13 @@
 
 import dataclasses
 
-import jax
 import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from margpl.boundary.level_set import Boundary
 from margpl.boundary.spline import Spline, least_squares_matrix, radial_matrix, unit_knot_sd
+from margpl.compiling import jit
 from margpl.errors import InputError
 from margpl.geometry.image import Image
 from margpl.mri.detectors import detected_spline
@@ -20,7 +20,7 @@ from margpl.mri.prior import ShapePrior
 # The radii are already smooth, so detail counts for more knots once it is this share of their error.
 DETAIL_SHARE = 1 / 3
 
-_gaussian = jax.jit(Boundary.gaussian)
+_gaussian = jit(Boundary.gaussian)
 
 
 def fit_edges(

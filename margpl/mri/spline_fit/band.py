@@ -9,9 +9,10 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from margpl.boundary.spline import Rays, Spline, crossing, dense_directions, radial_matrix
+from margpl.compiling import jit
 from margpl.geometry.grid import Grid
 from margpl.geometry.image import Image
-from margpl.mri.arrays import AnyArray, kernel, map_batches, namespace, on_host, same_arithmetic
+from margpl.mri.arrays import AnyArray, map_batches, namespace, on_host, same_arithmetic
 from margpl.mri.spline_fit.shading import shading
 from margpl.pytrees import is_concrete
 
@@ -118,7 +119,7 @@ def _box_around(spline: Spline, grid: Grid) -> Int[np.ndarray, "voxel dim"]:
     return np.indices(high - low).reshape(grid.ndim, math.prod(high - low)).T + low
 
 
-@kernel
+@jit
 def _locate(
     points: Float[Array, "voxel dim"], spline: Spline
 ) -> tuple[Rays, Float[Array, " voxel"], Float[Array, " voxel"]]:

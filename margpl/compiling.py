@@ -1,0 +1,50 @@
+"""`jax.jit`, with less of the compiler's effort where that buys nothing."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar, cast
+
+import jax
+
+from margpl.pytrees import is_concrete
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+_HASTY = "jax_disable_most_optimizations"
+
+
+def is_transformed(*trees: Any) -> bool:
+    """Whether anything in the trees is traced, or this runs inside `jit`, where even a new array is."""
+    return not is_concrete(trees, jax.device_put(0.0))
+
+
+def _options() -> tuple[tuple[str, Any], ...]:
+    if jax.default_backend() != "cpu":
+        return ()
+    if not jax.config.values[_HASTY]:  # LLVM's first level takes half the time, and its code is as fast.
+        return (("xla_backend_optimization_level", 1),)
+    return (("xla_cpu_use_fusion_emitters", False),) * jax.__version__.startswith("0.10.")
+
+
+def jit(function: Function, **settings: Any) -> Function:
+    @functools.cache
+    def compiled(options: tuple[tuple[str, Any], ...]) -> Callable[..., Any]:
+        return jax.jit(function, compiler_options=dict(options), **settings)
+
+    @functools.wraps(function)
+    def run(*arguments: Any, **named: Any) -> Any:
+        # Only a whole program can have options.
+        return compiled(() if is_transformed(arguments, named) else _options())(*arguments, **named)
+
+    return cast(Function, run)
+
+
+@contextlib.contextmanager
+def compiling_hastily() -> Iterator[None]:
+    """For small work that runs once: it compiles in a third of the time, and runs a third as fast."""
+    before = jax.config.values[_HASTY]
+    jax.config.update(_HASTY, True)
+    try:
+        yield
+    finally:
+        jax.config.update(_HASTY, before)
