@@ -15,6 +15,7 @@ from margpl.boundary.tracing import traced
 from margpl.compiling import jit
 from margpl.errors import InputError
 from margpl.geometry.image import Image
+from margpl.numerics import one_blas_thread
 
 # A tenth of the thickness is the error of two outlines that agree to a Dice of about 0.88.
 DEFAULT_SD_SHARE, DEFAULT_SD_RANGE_MM = 0.1, (0.5, 2.0)
@@ -24,6 +25,7 @@ MOST_REGIONS = 16
 _near = jit(Mask.near)
 
 
+@one_blas_thread()
 def mask_boundary(masks: Image | Sequence[Image], sd: float | None = None) -> Boundary:
     """The posterior of regions of any shape. Where two touch, they move together.
 

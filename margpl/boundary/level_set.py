@@ -119,7 +119,8 @@ class Boundary:
             if self.ndim == 3
             else turn * jnp.array([-arm[1], arm[0]])[:, None]
         )
-        return Boundary(shapes, jnp.concatenate([*map(self.shape_factor, indices), shift + swing, turn]))
+        factor = jnp.concatenate([*map(self.shape_factor, indices), shift + swing, turn])
+        return Boundary(shapes, factor, self.sources and tuple(self.sources[index] for index in indices))
 
     def pruned(self) -> "Boundary":
         """Without the entries of z that move nothing, unless the factor is traced."""
@@ -127,7 +128,7 @@ class Boundary:
             return self
         factor = np.asarray(self.factor)
         is_used = factor.any(axis=0) | (np.arange(factor.shape[1]) == 0)
-        return Boundary(self.shapes, jnp.asarray(factor[:, is_used]))
+        return dataclasses.replace(self, factor=jax.device_put(factor[:, is_used]))
 
     def moved(self, z: Float[Array, " z"]) -> "Boundary":
         """The same uncertainty about the boundaries that `z` stands for, which are reshaped, then moved."""

@@ -1,9 +1,13 @@
 """Why a region should have no interval, in words for the user."""
 
+import functools
+import operator
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import Array, Bool
 
 from margpl.boundary.level_set import Boundary
 from margpl.boundary.mask import Mask
@@ -20,6 +24,28 @@ BORDER_VOXELS = 2  # A mask that ends this near the border of the field of view 
 
 def in_ras(shift: Iterable[float]) -> str:
     return "(" + ", ".join(f"{mm:+.1f}" for mm in shift) + ") mm in RAS"
+
+
+class Faults(NamedTuple):
+    """What an estimate with intervals shows against itself."""
+
+    is_partly_unseen: Bool[Array, " region"]
+    misses_its_activity: Bool[Array, " region"]
+    has_few_counts: Bool[Array, " region"]
+    is_unfinished: Bool[Array, ""]
+
+    @staticmethod
+    def of(found: Estimate) -> "Faults":
+        assert found.uptake is not None
+        return Faults(
+            found.uptake.share_in_field < LEAST_SHARE_IN_FIELD,
+            found.diagnostics["missed_shifts_mm"].any(axis=1),
+            found.diagnostics["region_counts"] < LEAST_COUNTS,
+            ~found.reconstruction.converged,
+        )
+
+    def any(self) -> Bool[Array, " region"]:
+        return functools.reduce(operator.or_, self)
 
 
 def with_doubts(found: Estimate, problem: Problem, boundary: Boundary, priors: Priors) -> Estimate:
@@ -60,11 +86,13 @@ def _doubt(found: Estimate, region: int, is_cut: bool, misfit: str | None) -> st
         return misfit
     if found.uncertainty is None:
         return "This method cannot tell its bias from blur and boundary error. Use 'refined'."
-    if np.any(missed := np.asarray(found.diagnostics["missed_shifts_mm"])[region]):
+    faults = Faults.of(jax.device_get(found._replace(boundary=None)))
+    if faults.misses_its_activity[region]:
+        shift = np.asarray(found.diagnostics["missed_shifts_mm"])[region]
         return (
             "THE REGION SEEMS TO MISS ITS ACTIVITY. Its shape stands out far more if moved by "
-            f"{in_ras(missed)}. Correct the registration, and run again."
+            f"{in_ras(shift)}. Correct the registration, and run again."
         )
-    if np.asarray(found.diagnostics["region_counts"])[region] < LEAST_COUNTS:
+    if faults.has_few_counts[region]:
         return f"The region gives fewer than {LEAST_COUNTS} counts."
-    return None if found.reconstruction.converged else "The solver did not converge."
+    return "The solver did not converge." if faults.is_unfinished else None

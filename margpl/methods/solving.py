@@ -5,13 +5,15 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from margpl.compiling import jit
 from margpl.errors import InputError
+from margpl.methods.doubts import Faults
 from margpl.methods.problem import Estimate, Options, Problem
 from margpl.penalties.marginal import Marginal
 from margpl.penalties.quadratic import Penalty, Quadratic, with_beta
 from margpl.pytrees import is_concrete
 from margpl.refine.plan import Plan
-from margpl.refine.result import refine
+from margpl.refine.result import Refinement, refine
 from margpl.rivals.kernel import Kernel, KernelProjector
 from margpl.solvers.accelerated import MOST_ITERATIONS, reconstruct
 from margpl.solvers.em import osem
@@ -106,10 +108,16 @@ def solve_refined(problem: Problem, plan: Plan, beta: Beta, options: Options) ->
         max_iterations=options.iterations or MOST_ITERATIONS,
         progress=options.progress,
     )
+    return _reported(found, plan.drawn_ml, _relative(problem, beta, found.beta), share)
+
+
+@jit
+def _reported(found: Refinement, drawn_ml: Float[Array, " region"], beta: Array, share: Array) -> Estimate:
+    """In the units of all the counts, of which `refine` was given this `share`."""
     means, _, volumes = found.uncertainty.values.reshape(3, -1)
     diagnostics = {
         "beta_absolute": found.beta * share,
-        "drawn_ml": plan.drawn_ml,
+        "drawn_ml": drawn_ml,
         "additive_factor": found.additive_factor,
         "anatomy_shift_mm": found.shift_mm,
         "anatomy_disagrees": found.disagrees,
@@ -118,6 +126,6 @@ def solve_refined(problem: Problem, plan: Plan, beta: Beta, options: Options) ->
     }
     means = jnp.maximum(means, 0)
     uptake = Uptake(volumes, means, means * volumes, found.plain_means, found.ml_in_field / volumes)
-    beta = _relative(problem, beta, found.beta)
-    estimate = Estimate(found.reconstruction, diagnostics, beta, uptake, found.uncertainty, found.boundary)
-    return estimate.scaled(1 / share)
+    estimate = Estimate(found.reconstruction, diagnostics, beta, uptake, boundary=found.boundary)
+    uncertainty = found.uncertainty._replace(withheld=Faults.of(estimate).any())
+    return estimate._replace(uncertainty=uncertainty).scaled(1 / share)

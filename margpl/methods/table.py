@@ -104,8 +104,8 @@ def estimate(
 ) -> Estimate:
     """Reconstruct by a named method, and measure the regions' uptake.
 
-    Outside `jit`, the model is checked against the counts. `diagnostics["doubts"]` then has for each region
-    None, or the reason why it has no interval, and NaN for its limits.
+    A region whose interval is in doubt has NaN for its limits. Outside `jit`, the model is checked against
+    the counts too, and `diagnostics["doubts"]` has for each region the reason, or None.
 
     Args:
         method: Default: `refined` if there is a boundary, and otherwise `uniform`.

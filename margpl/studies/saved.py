@@ -60,5 +60,4 @@ def held_registration_sd(boundary: Boundary) -> float | None:
 def without_registration_error(boundary: Boundary) -> Boundary:
     factor = np.array(boundary.factor)
     factor[-RIGID_PARAMETERS[boundary.ndim] :] = 0
-    is_used = factor.any(axis=0) | (np.arange(factor.shape[1]) == 0)
-    return dataclasses.replace(boundary, factor=jax.device_put(factor[:, is_used]))
+    return dataclasses.replace(boundary, factor=factor).pruned()

@@ -43,6 +43,9 @@ def summarize(metrics: dict[str, Samples]) -> Row:
     row: Row = {"realisations": count} | {name: value for name, (value, _) in figures.items()}
     row |= {f"{name}_se": error for name, (_, error) in figures.items()}
     row["not_converged"] = int(np.sum(~others.pop("converged")))
+    if "half_width" in others:  # A withheld interval is a miss, and has no width.
+        widths = others["half_width"]
+        others["half_width"] = widths if np.isnan(widths).all() else widths[~np.isnan(widths)]
     return row | {name: float(np.mean(values)) for name, values in others.items()}
 
 

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from scipy import special, stats
 
 import margpl as mp
@@ -13,6 +14,7 @@ from margpl.refine.mixture import Gaussian, Marginals, components, limits
 from margpl.refine.model import Activity, Region, texture_terms
 from margpl.refine.observation import Observation
 from margpl.refine.shapes import MODES, Pose, box_around, outline_of, surface_in
+from margpl.refine.sizes import _over_scales
 from margpl.refine.surroundings import Surroundings
 from tests.support import ellipsoid, relative_error
 
@@ -65,7 +67,9 @@ def test_each_components_evidence_and_posterior_match_dense_algebra():
     columns, residual, readouts = rng.normal(size=(9, 30)), 3 * rng.normal(size=30), rng.normal(size=(2, 9))
     mean, sds = rng.normal(size=6), rng.uniform(0.1, 2, (2, 6))
     patterns = Gaussian(rng.normal(size=(3, 3)), rng.normal(size=(3, 3, 2)))
-    found = jax.jit(components)(columns, residual, readouts, mean, sds, patterns)
+    found = jax.jit(jax.vmap(components, (None, None, None, None, 0, None)))(
+        columns, residual, readouts, mean, sds, patterns
+    )
     for scale, pattern in np.ndindex(2, 3):
         prior, centre = np.diag([*sds[scale] ** 2, 0, 0, 0]), np.append(mean, patterns.mean[pattern])
         prior[6:, 6:] = patterns.factor[pattern] @ patterns.factor[pattern].T
@@ -77,6 +81,16 @@ def test_each_components_evidence_and_posterior_match_dense_algebra():
         np.testing.assert_allclose(found.readouts[scale, pattern], expected, atol=1e-3)
         expected = readouts @ (prior - gain @ columns.T @ prior) @ readouts.T
         np.testing.assert_allclose(found.shared[scale] + own @ own.T, expected, atol=1e-4)
+
+
+def test_an_unknown_scale_has_the_evidence_of_quadrature():
+    """Where the data determine the coefficients well, they are a sample of the texture."""
+    coefficients, logs = 0.6 * np.random.default_rng(0).normal(size=20), np.linspace(-1, 1, 2001)
+    densities = stats.norm.pdf(coefficients, scale=np.exp(logs)[:, None]).prod(axis=1)
+    weights = densities * stats.norm.pdf(logs, scale=0.4) / stats.norm.pdf(coefficients).prod()
+    gain, mean = _over_scales(jnp.full((1, 1, 1), np.sum(coefficients**2)), jnp.full((1, 1), 20.0), 0.4)
+    assert gain.item() == pytest.approx(np.log(np.trapezoid(weights, logs)), abs=0.03)
+    assert mean.item() == pytest.approx(np.average(logs, weights=weights), abs=0.01)
 
 
 def test_limits_are_the_mixtures_quantiles():

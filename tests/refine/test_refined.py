@@ -1,10 +1,16 @@
+import functools
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import margpl as mp
 from margpl.reports.tables import uptake_rows
-from tests.refine.scenes import GEOMETRY, HOT, anatomy, disc, holds, measured, scan
+from margpl.simulation.experiment import Truth, simulate_boundary, standard_metrics
+from margpl.simulation.noise import noisy_counts
+from margpl.sweeps.table import summarize
+from tests.refine.scenes import EXACT, GEOMETRY, HOT, anatomy, disc, holds, measured, scan
 from tests.support import ellipsoid, sphere
 
 
@@ -50,22 +56,46 @@ def test_a_boundary_with_no_change_in_uptake_makes_no_step_and_a_hidden_lesion_s
     assert np.mean([found.reconstruction.image[core] for found in runs]) > 33
 
 
-def test_intervals_cover_over_repeated_studies():
-    config = mp.Sweep(
-        methods="refined",
-        beta="auto",
-        boundary_sd=1,
-        registration_sd=2,
-        counts=2e5,
-        priors={"psf_sd": [0.0, 0.5]},
-        realisations=40,
-        phantom={"name": "irregular", "size": 0.15, "seed": 7},
-        scanner={"size": 40, "views": 32},
+SWEEP = mp.Sweep(
+    methods="refined",
+    beta="auto",
+    boundary_sd=1,
+    registration_sd=2,
+    counts=2e5,
+    priors={"psf_sd": [0.0, 0.5]},
+    realisations=1,
+    phantom={"name": "irregular", "size": 0.15, "seed": 7},
+    scanner={"size": 40, "views": 32, "additive_share": 0.2},
+)
+
+
+@functools.cache
+def swept_scene():
+    return mp.make_scene(*SWEEP.phantom.load(SWEEP.scanner), additive_share=0.2)
+
+
+def realisation(number):
+    """The sweep's run of that number, outside `jit`."""
+    scene, (counts,) = swept_scene(), SWEEP.counts
+    scan_key, boundary_key = jax.random.split(jax.random.fold_in(jax.random.key(SWEEP.seed), number))
+    measured = noisy_counts(scan_key, counts * scene.projections)
+    boundary = jax.jit(simulate_boundary)(
+        boundary_key, scene, mp.Conditions(boundary_sd=1.0, registration_sd=2.0)
     )
-    row, unsure = mp.sweep(config)
+    problem = mp.Problem.of(measured, scene.projector, counts * scene.additive)
+    return standard_metrics(mp.estimate(problem, boundary, options=EXACT), Truth.of(scene, counts))
+
+
+def test_a_sweep_gives_the_interval_that_a_patient_gets():
+    (row, unsure), alone = mp.sweep(SWEEP), realisation(0)
+    assert row["beta"] == "auto" and row["bias"] == pytest.approx(float(alone["uptake_error"]), abs=1e-3)
+    assert row["half_width"] == pytest.approx(float(alone["half_width"]), rel=0.02)
     assert unsure["prior_psf_sd"] == 0.5 and unsure["half_width"] > 1.02 * row["half_width"]
-    assert row["coverage"] > 0.85 and row["half_width"] < 3 * row["rmse"] < 0.15
-    assert row["beta"] == "auto" and row["not_converged"] <= 2
+
+
+def test_intervals_cover_over_repeated_studies():
+    row = summarize(jax.tree.map(lambda *runs: np.stack(runs), *map(realisation, range(40))))
+    assert row["coverage"] > 0.85 and row["half_width"] < 3 * row["rmse"] < 0.15 and row["not_converged"] <= 2
 
 
 def test_intervals_of_totals_and_ratios_match_sampling():

@@ -86,6 +86,9 @@ def test_changing_beta_or_the_counts_does_not_compile_again(compilations):
     compilations.clear()
     second = mp.reconstruct(scan(2e4), projector, mp.Quadratic(weights, 3.0))
     assert not compilations and not np.allclose(first.image, second.image)
+    for beta in (3, np.float64(3), np.int32(3)):
+        same = mp.reconstruct(scan(2e4), projector, mp.Quadratic(weights, beta))
+        assert not compilations and np.array_equal(same.image, second.image)
 
 
 def test_a_batch_gives_what_single_runs_give():
