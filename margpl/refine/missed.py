@@ -1,4 +1,4 @@
-"""Whether a region has missed its activity. One that starts clear of it feels no pull."""
+"""Whether a region has missed its activity. If it starts clear of that, its gradient is zero."""
 
 import jax.numpy as jnp
 import numpy as np

@@ -91,13 +91,13 @@ class Priors:
     narrow_scatter: float | None = None
     tail_error: float = 1.0
     smeared: float = 0.015
-    textures: tuple[Texture, ...] = (Texture(0.01, 0.03, 0.5, 0.55), Texture(0.99, 0.65, 0.25, 0.15))
+    textures: tuple[Texture, ...] = (Texture(0.01, 0.03, 0.5, 0.55), Texture(0.99, 0.65, 0.25, 0.16))
     texture_scale_sd: float = 0.4
     profiles: tuple[Profile, ...] = (
-        Profile(0.3, (1.0, 1.0, 1.0, 1.0, 1.0, 1.0), 0.015),
-        Profile(0.1, (0.2, 0.4, 0.55, 0.75, 1.0, 1.3), 0.2),
-        Profile(0.05, (1.0, 1.0, 0.9, 0.5, 0.2, 0.1), 0.35),
-        Profile(0.15, (1.0, 0.9, 0.5, 0.25, 0.2, 0.2), 0.35),
+        Profile(0.2, (1.0, 1.0, 1.0, 1.0, 1.0, 1.0), 0.015),
+        Profile(0.15, (0.2, 0.4, 0.55, 0.75, 1.0, 1.3), 0.2),
+        Profile(0.2, (1.0, 1.0, 0.9, 0.5, 0.2, 0.1), 0.35),
+        Profile(0.05, (1.0, 0.9, 0.5, 0.25, 0.2, 0.2), 0.35),
         Profile(0.4, (1.0, 0.6, 0.25, 0.15, 0.15, 0.15), 0.35),
     )
     halos: tuple[Halo, ...] = (

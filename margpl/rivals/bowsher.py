@@ -34,9 +34,9 @@ class Bowsher:
         )
 
     def quadratic_at(self, image: Float[Array, "*grid"], field: Bool[Array, "*grid"]) -> LocalModel:
-        pulls = [weight * (image - at_offset(image, offset)) for offset, weight in self.chosen.within(field)]
+        terms = [weight * (image - at_offset(image, offset)) for offset, weight in self.chosen.within(field)]
         curvature = Quadratic(self.symmetric_weights().within(field), self.beta)
-        return LocalModel.tangent(curvature, image, 2 * self.beta * add_up(pulls))
+        return LocalModel.tangent(curvature, image, 2 * self.beta * add_up(terms))
 
 
 @functools.partial(jit, static_argnames="neighbours")

@@ -65,8 +65,8 @@ def fit_shift(
             (drawn.fractions, windows),
         )
         score, information = scores.sum(axis=0), informations.sum(axis=0)
-        pull = matmul(covariance, score + matmul(information, shift))
-        return jnp.linalg.solve(jnp.eye(image.ndim) + matmul(covariance, information), pull), information
+        gradient = matmul(covariance, score + matmul(information, shift))
+        return jnp.linalg.solve(jnp.eye(image.ndim) + matmul(covariance, information), gradient), information
 
     shift, informations = jax.lax.scan(step, jnp.zeros(image.ndim), length=STEPS)
     gains, axes = jnp.linalg.eigh(einsum("iz,ij,jy->zy", loadings, informations[-1], loadings))

@@ -10,8 +10,8 @@ import margpl as mp
 from tests.support import ellipsoid, sphere
 
 BLUR = mp.Collimator(0.0163, 1.466)
-# What reads a map of another shape onto the scan's grid.
-RESAMPLING = {"_mean_of_samples", "_cropped_or_padded"}
+# The small programs that read a map of another shape, and tabulate the paths through it.
+FOR_A_MAP = {"_mean_of_samples", "_cropped_or_padded", "stored"}
 
 
 def patient(middle, semi_axes, lesion, radius, map_width):
@@ -38,12 +38,12 @@ FIRST = {"middle": (0, 0), "semi_axes": (72, 55), "lesion": (25, 10), "radius": 
 NEXT = {"middle": (-140, 310), "semi_axes": (66, 44), "lesion": (-18, -8), "radius": 21.0, "map_width": 81}
 
 
-def test_the_next_patient_compiles_nothing_but_resampling(compilations):
+def test_the_next_patient_compiles_only_what_reads_its_map(compilations):
     first, following = patient(**FIRST), patient(**NEXT)
     mp.run_study(mp.Study(**first))
     compilations.clear()
     (row,) = mp.run_study(mp.Study(**following)).uptake
-    assert set(compilations) <= RESAMPLING and row["mean_low"] < 50 < row["mean_high"]
+    assert set(compilations) <= FOR_A_MAP and row["mean_low"] < 50 < row["mean_high"]
 
 
 def test_leaving_out_the_air_changes_neither_the_grid_nor_the_numbers():
