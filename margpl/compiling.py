@@ -3,13 +3,12 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import jax
 
-from margpl.pytrees import is_concrete
+from margpl.pytrees import T, is_concrete
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 _HASTY = "jax_disable_most_optimizations"
 
 
@@ -26,17 +25,17 @@ def _options() -> tuple[tuple[str, Any], ...]:
     return (("xla_cpu_use_fusion_emitters", False),) * jax.__version__.startswith("0.10.")
 
 
-def jit(function: Function, **settings: Any) -> Function:
+def jit(function: Callable[..., T], **settings: Any) -> Callable[..., T]:
     @functools.cache
     def compiled(options: tuple[tuple[str, Any], ...]) -> Callable[..., Any]:
         return jax.jit(function, compiler_options=dict(options), **settings)
 
     @functools.wraps(function)
-    def run(*arguments: Any, **named: Any) -> Any:
+    def run(*arguments: Any, **named: Any) -> T:
         # Only a whole program can have options.
         return compiled(() if is_transformed(arguments, named) else _options())(*arguments, **named)
 
-    return cast(Function, run)
+    return run
 
 
 @contextlib.contextmanager

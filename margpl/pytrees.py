@@ -61,7 +61,7 @@ def map_alike(function: Callable[..., T], *arguments: Sequence[Any]) -> list[T]:
     return [results[index] for index in range(len(calls))]
 
 
-def repeat_while(condition: Callable[[T], Bool[Array, ""]], body: Callable[[T], T], state: T) -> T:
+def repeat_while(condition: Callable[[T], bool | Bool[Array, ""]], body: Callable[[T], T], state: T) -> T:
     """`lax.while_loop`, which outside `jit` runs in Python, so that the body's parts compile one by one."""
     while is_concrete(state):
         if not is_concrete(goes_on := condition(state)):

@@ -60,7 +60,7 @@ def _cropped_or_padded(values: Array, first: Int[np.ndarray, " dim"], shape: tup
 
 @jit
 def _mean_of_samples(
-    values: Float[Array, "*source"], source: Lattice, target: Lattice, shifts: Float[np.ndarray, "sample dim"]
+    values: Float[Array, "*source"], source: Lattice, target: Lattice, shifts: Float[Array, "sample dim"]
 ) -> Float[Array, "*target"]:
     def add(total: Array, shift: Array) -> tuple[Array, None]:
         found, inside = interpolate(values, source, target.points() + shift)

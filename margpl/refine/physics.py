@@ -91,5 +91,5 @@ def _trials(
     error = additive + narrow * primaries * divide(additive.sum(), primaries.sum())
     return [
         (primaries + additive + TRIAL_ADDITIVE * error, tails.sd / TRIAL_ADDITIVE),
-        ((1 - TRIAL_MU * depths) * primaries + additive, priors.mu_sd / TRIAL_MU),
+        ((1 - TRIAL_MU * depths) * primaries + additive, jnp.asarray(priors.mu_sd / TRIAL_MU)),
     ]

@@ -32,7 +32,7 @@ def fractions_on_grid(
     tiles = jnp.ceil((high - low) / tile).astype(int).clip(0)
 
     def fill(number: Array, image: Array) -> Array:
-        first = jnp.minimum(low + tile * jnp.stack(jnp.unravel_index(number, tiles)), shape - tile)
+        first = jnp.minimum(low + tile * jnp.stack(jnp.unravel_index(number, tuple(tiles))), shape - tile)
         points = frame.to_world([*map(jnp.add, frame.voxels(tuple(tile)), first * frame.spacing)])
         return jax.lax.dynamic_update_slice(
             image, fractions_at(outline, pose, pivot, points, frame), [*first]

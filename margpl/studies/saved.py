@@ -60,4 +60,4 @@ def held_registration_sd(boundary: Boundary) -> float | None:
 def without_registration_error(boundary: Boundary) -> Boundary:
     factor = np.array(boundary.factor)
     factor[-RIGID_PARAMETERS[boundary.ndim] :] = 0
-    return dataclasses.replace(boundary, factor=factor).pruned()
+    return dataclasses.replace(boundary, factor=jax.device_put(factor)).pruned()

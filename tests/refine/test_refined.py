@@ -36,9 +36,12 @@ def test_two_regions_out_of_place_are_moved_back_and_measured(shift, registratio
 def test_a_wrong_size_is_corrected_and_widens_the_interval():
     sure, unsure = mp.estimate(scan(), anatomy()), mp.estimate(scan(), anatomy(growth=3.0))
     volume = np.pi * 16**2 * 4 / 1000
-    assert holds(unsure.uncertainty.mean(0), 50, within=5) and holds(
-        unsure.uncertainty.total(0), 50 * volume, within=12
-    )
+    assert holds(unsure.uncertainty.mean(0), 50, within=5)
+    halos = tuple(halo._replace(probability=1.0 * (not any(halo.heights))) for halo in mp.Priors().halos)
+    unspilt = mp.estimate(scan(), anatomy(growth=3.0), options=mp.Options(priors=mp.Priors(halos=halos)))
+    assert holds(unspilt.uncertainty.total(0), 50 * volume, within=12)
+    # The narrow halo holds as much as 2 mm more of radius, so it may lower the limit by 1 − (14 / 16)².
+    assert holds(unsure.uncertainty.total(0), 50 * volume, within=12 + 0.23 * 50 * volume / 2)
     assert unsure.uptake.volume_ml[0] == pytest.approx(volume, rel=0.08)
     assert (
         unsure.uncertainty.mean(0).high - unsure.uptake.mean[0]

@@ -129,11 +129,14 @@ def test_objects_are_checked_as_files_are(keys, message):
         run(**keys)
 
 
-def test_priors_keep_a_scans_own_scatter_and_yield_to_stated_errors():
+def test_priors_yield_to_stated_errors():
     study = mp.Study(priors=mp.Priors(psf_sd=0.01, mu_sd=0.3), mu_sd=4)
-    expected = mp.Priors(psf_sd=0.01, mu_sd=0.04)
-    assert method_options(study, False).priors == expected
-    assert method_options(study, True).priors == expected.for_window_scatter()
+    assert method_options(study).priors == mp.Priors(psf_sd=0.01, mu_sd=0.04)
+
+
+def test_scatter_from_windows_may_be_too_narrow_unless_the_priors_say_otherwise():
+    assert [mp.Priors().for_scatter(windows).narrow_scatter for windows in (False, True)] == [0, 1]
+    assert mp.Priors(narrow_scatter=0.5).for_scatter(True).narrow_scatter == 0.5
 
 
 def test_python_finds_regions_and_projects_as_the_commands_do(margpl):
