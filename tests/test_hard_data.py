@@ -129,10 +129,11 @@ def test_a_list_of_events_gives_what_their_histogram_does():
         mp.Image(matrix.sum(axis=0).reshape(GRID.shape), GRID),
         len(lines),
     )
-    listed, binned = mp.estimate(mp.Problem.of(*events), anatomy()).scaled(10), measured(counts, 0.1)[0]
+    histogram = counts, mp.matrix_projector(matrix, GRID, counts.shape)
+    listed, binned = (mp.estimate(mp.Problem.of(*scan), anatomy()) for scan in (events, histogram))
     assert listed.reconstruction.converged
     (mean, low, high, _), expected = listed.uncertainty.mean(0), binned.uncertainty.mean(0)
-    np.testing.assert_allclose(mean, expected.value, rtol=0.02)
+    np.testing.assert_allclose(mean, expected.value, rtol=0.01)
     np.testing.assert_allclose(high - low, expected.high - expected.low, rtol=0.15)
 
 

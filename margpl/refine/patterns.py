@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import block_diag
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from margpl.numerics import matmul
 from margpl.pytrees import stacked
@@ -16,6 +16,7 @@ from margpl.refine.mixture import Gaussian
 from margpl.refine.model import Levels
 from margpl.refine.priors import DEPTHS, HALO_LENGTHS, Halo, Motion, Priors, Profile, Texture
 
+NEVER = -1e30  # The logarithm of no evidence.
 VAGUE = 5.0  # The standard deviation of a level that is all but free, over the region's activity.
 # Departures from a profile are a random walk in depth, with steps of equal size between its knots.
 _WALK = np.tril(np.ones((len(DEPTHS), len(DEPTHS) - 1)), -1)
@@ -33,6 +34,11 @@ class Evidence(NamedTuple):
 
     of_components: Float[Array, "size texture pattern"]
     of_sizes: Float[Array, " size"]
+
+    def of_first_profile_if(self, condition: Bool[Array, ""], priors: Priors) -> "Evidence":
+        patterns = np.arange(self.of_components.shape[-1])
+        is_ruled_out = condition & (patterns >= len(patterns) // len(priors.profiles))
+        return self._replace(of_components=jnp.where(is_ruled_out, NEVER, self.of_components))
 
     def log_weights(self, priors: Priors) -> Float[Array, "size texture pattern"]:
         """The evidence chooses the texture. Within one, it is trusted only so far."""

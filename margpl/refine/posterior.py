@@ -133,6 +133,8 @@ def step(
     nuisances, backgrounds = nuisance_of(region, levels, fit.background_sd, priors)
 
     nodes, evidence, log_scales = at_each_size(region, levels, nuisances, priors, is_first_round)
+    # A misplaced edge passes for a soft one, and a fit to that loses sight of the edge for good.
+    evidence = evidence.of_first_profile_if(is_first_round, priors)
     log_weights, weights = evidence.log_weights(priors), evidence.image_weights(priors)
     mean, covariance = moments(nodes.found, jnp.exp(log_weights))
     parameters = Parameters.of(einsum("ntp,ntpa->a", weights, nodes.found.parameters), region)

@@ -19,14 +19,13 @@ from margpl.refine.linear import Linear, linearize
 from margpl.refine.mixture import Components, components
 from margpl.refine.model import Levels, Parameters, Quantities, Region
 from margpl.refine.nuisance import Nuisance
-from margpl.refine.patterns import Evidence, patterns
+from margpl.refine.patterns import NEVER, Evidence, patterns
 from margpl.refine.priors import Priors, Texture
 from margpl.refine.shapes import MODES
 
 NODES = np.arange(-3, 4)  # The sizes at which the model is linearized, in steps from the current one.
 NODE_STEP, MOST_NODE_STEP = 0.75, 0.07  # In the size's prior standard deviations, and in radii.
 NODE_SD = 0.55  # In steps: the least for which a sum of Gaussians at the nodes is smooth.
-NEVER = -1e30
 SCALE_SCORES = np.linspace(-2.5, 2.5, 21)  # The texture's scales that are summed over, in their prior's σ.
 
 
