@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,8 @@ from margpl.simulation.demo import Patient, demo_patient
 from margpl.simulation.experiment import standard_metrics
 from margpl.simulation.scene import LOW_ENERGY_COLLIMATOR
 from margpl.studies.files import holding, write_scan
-from margpl.studies.progress import Progress
-from margpl.studies.run import plan_study, run_study, solve_study
+from margpl.studies.progress import SILENT, Progress
+from margpl.studies.run import plan_study, solve_study
 from margpl.studies.study import Study
 
 SETTINGS: dict[str, Any] = {
@@ -51,12 +52,12 @@ def run_demo(out: Path, overwrite: bool, progress: Progress) -> dict[str, list[s
     is_earlier_demo = record.is_file() and b'"demo": {' in record.read_bytes()
     with holding(out, study, overwrite or is_earlier_demo) as held:
         (plan,) = plan_study(study, progress)
-        (default,) = solve_study([plan], progress, will_write=True)
-        scans = {}
-        for method in RIVALS:
-            with progress.stage(f"Reconstructing by {method}"):
-                (scans[method],) = run_study(Study(**physics, boundary=default.boundary, method=method)).scans
-        scans[default.method] = default
+        assert plan.marked
+        rivals = [Study(**physics, boundary=plan.marked.boundary, method=method) for method in RIVALS]
+        with ThreadPoolExecutor(1) as beside:  # Compiling leaves cores idle.
+            solved = beside.map(_solved, rivals)
+            (default,) = solve_study([plan], progress, will_write=True)
+            scans = {scan.method: scan for scan in [*solved, default]}
         errors = {method: _errors(scan, patient) for method, scan in scans.items()}
         words = {LABELS[method]: [each.format_map(errors[method]) for each in ERRORS] for method in scans}
         simulated = f"This study is simulated. The region's true mean is {patient.truth.mean:.4g}."
@@ -65,6 +66,10 @@ def run_demo(out: Path, overwrite: bool, progress: Progress) -> dict[str, list[s
             picture = _comparison(patient, scans, words)
             write_scan(held.scratch, plan, shown, with_transform=False, picture=picture, errors=errors)
     return words
+
+
+def _solved(study: Study) -> ScanResult:
+    return solve_study(plan_study(study, SILENT), SILENT, will_write=False)[0]
 
 
 def _errors(scan: ScanResult, patient: Patient) -> dict[str, Any]:
