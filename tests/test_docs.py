@@ -83,9 +83,13 @@ def test_the_striatum_example(margpl, data):
         Path(path.name).symlink_to(path)
     true_bq = run(blocks("docs/examples.md", "python")[0])["true_bq"]
     assert margpl(*commands("docs/examples.md")[0]) is None
-    np.testing.assert_allclose(
-        [float(row["total"]) for row in table("striatum/uptake.csv")], true_bq, rtol=0.05
+    rows = table("striatum/uptake.csv")
+    low, total, high = np.array(
+        [[float(row[f"total{end}"]) for row in rows] for end in ("_low", "", "_high")]
     )
+    assert np.all((low < true_bq) & (true_bq < high))
+    # Without the calibration's share, which is exact here, the best known total has a σ of 4.2%.
+    np.testing.assert_allclose(total, true_bq, rtol=1.96 * 0.042)
 
 
 def test_the_sarcoma_example(data, monkeypatch):

@@ -91,7 +91,7 @@ class Priors:
     narrow_scatter: float | None = None
     tail_error: float = 1.0
     smeared: float = 0.015
-    textures: tuple[Texture, ...] = (Texture(0.01, 0.03, 0.5, 0.55), Texture(0.99, 0.65, 0.25, 0.16))
+    textures: tuple[Texture, ...] = (Texture(0.0, 0.03, 0.5, 0.55), Texture(1.0, 0.65, 0.25, 0.16))
     texture_scale_sd: float = 0.4
     profiles: tuple[Profile, ...] = (
         Profile(0.2, (1.0, 1.0, 1.0, 1.0, 1.0, 1.0), 0.015),
