@@ -34,11 +34,13 @@ def test_two_regions_out_of_place_are_moved_back_and_measured(shift, registratio
 
 
 def test_a_wrong_size_is_corrected_and_widens_the_interval():
-    sure, unsure = mp.estimate(scan(), anatomy()), mp.estimate(scan(), anatomy(growth=3.0))
+    sure, unsure = mp.estimate(scan(seed=None), anatomy()), mp.estimate(scan(seed=None), anatomy(growth=3.0))
     volume = np.pi * 16**2 * 4 / 1000
     assert holds(unsure.uncertainty.mean(0), 50, within=5)
     halos = tuple(halo._replace(probability=1.0 * (not any(halo.heights))) for halo in mp.Priors().halos)
-    unspilt = mp.estimate(scan(), anatomy(growth=3.0), options=mp.Options(priors=mp.Priors(halos=halos)))
+    unspilt = mp.estimate(
+        scan(seed=None), anatomy(growth=3.0), options=mp.Options(priors=mp.Priors(halos=halos))
+    )
     assert holds(unspilt.uncertainty.total(0), 50 * volume, within=12)
     # The narrow halo holds as much as 2 mm more of radius, so it may lower the limit by 1 − (14 / 16)².
     assert holds(unsure.uncertainty.total(0), 50 * volume, within=12 + 0.23 * 50 * volume / 2)
@@ -47,7 +49,7 @@ def test_a_wrong_size_is_corrected_and_widens_the_interval():
         unsure.uncertainty.mean(0).high - unsure.uptake.mean[0]
         > sure.uncertainty.mean(0).high - sure.uptake.mean[0]
     )
-    assert mp.estimate(scan(), anatomy(growth=3.0), "plugin").uptake.mean[0] < 45
+    assert mp.estimate(scan(seed=None), anatomy(growth=3.0), "plugin").uptake.mean[0] < 45
 
 
 def test_a_boundary_with_no_change_in_uptake_makes_no_step_and_a_hidden_lesion_survives():
