@@ -1,6 +1,7 @@
 """Kinds of region that are kept out of all tuning. Whoever tunes a method should not read further."""
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 from scipy.special import logsumexp, softmax
 
 from margpl.geometry.grid import Grid
@@ -10,9 +11,9 @@ from margpl.simulation.population.fields import (
     Volume,
     along,
     gaussian_field,
-    log_normal_field,
     random_direction,
     share_inside,
+    signed_distance,
 )
 from margpl.simulation.population.measured import Range
 from margpl.simulation.population.site import Kind, Pattern, Site
@@ -20,7 +21,10 @@ from margpl.simulation.population.site import Kind, Pattern, Site
 NODES, NODE_RADIUS, NODE_OFFSET = (3, 6), Range(0.55, 0.8), Range(0.5, 0.85)  # Sizes are over the radius.
 FUSION = 0.08
 NODE_LOG_SD = Range(0.3, 0.6)
-CLUSTER_MM, CLUSTER_LOG_SD, RIM_OVER_CORE = Range(2, 4), Range(0.7, 1.1), Range(1.5, 4)
+APEX, APEX_SCATTER = np.array([0.65, -0.6, 0.45]), 0.15  # To the left, forward and down.
+CHAMBER_OVER_RADIUS, CHAMBER_SHORT, VALVE_PLANE = Range(1, 1.15), Range(0.55, 0.7), Range(0.3, 0.5)
+HALF_WALL_OVER_RADIUS, WALL_ROUGHNESS = 0.18, Range(0.05, 0.15)
+DEFECT_OVER_RADIUS, DEFECT_UPTAKE = Range(0.5, 1), Range(0.25, 0.8)
 LUNG, DOME_RADIUS_MM, DOME_GAP_MM = Tissue(0.15, 0.3, 0.1), Range(70, 110), Range(-2, 5)
 PLAQUE_SHORT, PLAQUE_MIDDLE, PLAQUE_BEND = Range(0.25, 0.35), Range(0.7, 1), Range(0.6, 1.4)
 
@@ -44,10 +48,23 @@ def nodal_mass(rng: np.random.Generator, site: Site) -> Pattern:
     return Pattern(np.tensordot(levels, cells, 1) * site.texture(rng))
 
 
-def microspheres(rng: np.random.Generator, site: Site) -> Pattern:
-    """After radioembolization: small intense clusters, which lodge most in the periphery."""
-    clusters = log_normal_field(rng, site.grid, CLUSTER_MM.uniform(rng), CLUSTER_LOG_SD.uniform(rng))
-    return Pattern(clusters * RIM_OVER_CORE.uniform(rng) ** site.rank(-site.level))
+def ventricle(rng: np.random.Generator, grid: Grid, radius: float) -> Volume:
+    """The left ventricle's wall: a cup around the blood pool, open at the valves."""
+    turn = Rotation.align_vectors(APEX + APEX_SCATTER * rng.normal(size=3), [0, 0, -1])[0]
+    size, ratio = CHAMBER_OVER_RADIUS.uniform(rng) * radius, CHAMBER_SHORT.uniform(rng)
+    frame = shapes.ellipsoid_frame(rng, grid, size, (ratio, ratio), turn)
+    from_mid_wall = signed_distance(shapes.unit_ball(frame), grid)
+    past_valves = signed_distance(frame[2] - VALVE_PLANE.uniform(rng), grid).clip(0)
+    level = 1 - np.hypot(from_mid_wall, past_valves) / (HALF_WALL_OVER_RADIUS * radius)
+    return level + WALL_ROUGHNESS.uniform(rng) * gaussian_field(rng, grid, radius / 2)
+
+
+def myocardium(rng: np.random.Generator, site: Site) -> Pattern:
+    """Perfusion with one defect, which crosses the wall and fades into the healthy muscle around it."""
+    voxel = rng.choice(np.argwhere(site.distance > 0))
+    centre = (voxel - (np.array(site.grid.shape) - 1) / 2) * site.grid.spacing
+    away = 1 - shapes.sphere(site.grid, centre, DEFECT_OVER_RADIUS.uniform(rng) * site.radius)
+    return Pattern((1 - np.exp(-(away**3)) * (1 - DEFECT_UPTAKE.uniform(rng))) * site.texture(rng))
 
 
 def under_the_lung(rng: np.random.Generator, site: Site) -> Pattern:
@@ -75,7 +92,7 @@ def plaque(rng: np.random.Generator, site: Site) -> Pattern:
 # Tables and messages show these names, so they give nothing away.
 HELD_OUT = {
     "held out A": Kind(nodal_mass, Range(5, 150), outline=fused_nodes),
-    "held out B": Kind(microspheres, Range(5, 200)),
+    "held out B": Kind(myocardium, Range(80, 170), outline=ventricle),
     "held out C": Kind(under_the_lung, Range(1, 100)),
     "held out D": Kind(plaque, Range(3, 80), outline=curved_sheet),
 }

@@ -12,6 +12,7 @@ from margpl.simulation.population.fields import (
     Volume,
     along,
     gaussian_field,
+    log_normal_field,
     random_direction,
     share_inside,
     signed_distance,
@@ -32,6 +33,7 @@ PYRAMID_MM, COLUMN_SHARE = 5.0, 0.25
 BREATH_MM, FORWARD_OVER_AXIAL, BREATH_PHASES = Range(6, 16), Range(0.1, 0.4), 8
 RIM_OVER_RADIUS, RIM_ROUGHNESS, RIM_CORE_UPTAKE = Range(0.15, 0.4), 0.3, Range(0.05, 0.4)
 FOCUS_OVER_RADIUS, FOCI_SHARE, FOCI_UPTAKE = Range(0.2, 0.5), Range(0.08, 0.4), Range(2.5, 7)
+CLUSTER_MM, CLUSTER_LOG_SD, RIM_OVER_CORE = Range(2, 4), Range(0.7, 1.1), Range(1.5, 4)
 BREATHING_SHARE = 0.3
 
 
@@ -125,6 +127,12 @@ def foci(rng: np.random.Generator, site: Site) -> Pattern:
     return Pattern((1 + hot * (FOCI_UPTAKE.uniform(rng) - 1)) * site.texture(rng))
 
 
+def microspheres(rng: np.random.Generator, site: Site) -> Pattern:
+    """After radioembolization: small intense clusters, which lodge most in the periphery."""
+    clusters = log_normal_field(rng, site.grid, CLUSTER_MM.uniform(rng), CLUSTER_LOG_SD.uniform(rng))
+    return Pattern(clusters * RIM_OVER_CORE.uniform(rng) ** site.rank(-site.level))
+
+
 def mixed(rng: np.random.Generator, site: Site) -> Pattern:
     """Graded, hollow or partly filled, and textured besides. Some breathe."""
     inside = [graded, hollow, partly_filled][rng.integers(3)](rng, site).inside * textured(rng, site).inside
@@ -152,6 +160,7 @@ TUNING = {
 FURTHER = {
     "thin rim": Kind(thin_rim, Range(4, 200)),
     "foci": Kind(foci, Range(4, 200)),
+    "microspheres": Kind(microspheres, Range(5, 200)),
     "mixed": Kind(mixed, Range(4, 200)),
     "smooth graded": _smooth(graded),
     "smooth hollow": _smooth(hollow),
