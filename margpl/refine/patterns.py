@@ -17,6 +17,7 @@ from margpl.refine.model import Levels
 from margpl.refine.priors import DEPTHS, HALO_LENGTHS, Halo, Motion, Priors, Profile, Texture
 
 NEVER = -1e30  # The logarithm of no evidence.
+RULED_OUT = -1e6  # That of no probability. No evidence outweighs it, but it outweighs `NEVER`.
 VAGUE = 5.0  # The standard deviation of a level that is all but free, over the region's activity.
 # Departures from a profile are a random walk in depth, with steps of equal size between its knots.
 _WALK = np.tril(np.ones((len(DEPTHS), len(DEPTHS) - 1)), -1)
@@ -26,7 +27,8 @@ def log_probabilities(priors: Priors) -> Float[Array, "texture pattern"]:
     kinds: tuple[Any, ...] = (priors.textures, priors.profiles, priors.halos, priors.motions)
     textures, profiles, halos, motions = (jnp.array([kind.probability for kind in each]) for each in kinds)
     interiors = ((1 - priors.even) * jnp.outer(textures, profiles)).at[0, 0].add(priors.even)
-    return jnp.log(jnp.kron(interiors, jnp.kron(halos, motions)) + 1e-30)
+    probabilities = jnp.kron(interiors, jnp.kron(halos, motions))
+    return jnp.where(probabilities > 0, jnp.log(probabilities + 1e-30), RULED_OUT)
 
 
 class Evidence(NamedTuple):

@@ -91,22 +91,22 @@ class Priors:
     narrow_scatter: float | None = None
     tail_error: float = 1.0
     smeared: float = 0.015
-    textures: tuple[Texture, ...] = (Texture(0.0, 0.03, 0.5, 0.55), Texture(1.0, 0.65, 0.25, 0.16))
+    textures: tuple[Texture, ...] = (Texture(0.0, 0.03, 0.5, 0.65), Texture(1.0, 0.65, 0.25, 0.18))
     texture_scale_sd: float = 0.4
     profiles: tuple[Profile, ...] = (
-        Profile(0.2, (1.0, 1.0, 1.0, 1.0, 1.0, 1.0), 0.015),
-        Profile(0.15, (0.2, 0.4, 0.55, 0.75, 1.0, 1.3), 0.2),
-        Profile(0.2, (1.0, 1.0, 0.9, 0.5, 0.2, 0.1), 0.35),
-        Profile(0.05, (1.0, 0.9, 0.5, 0.25, 0.2, 0.2), 0.35),
-        Profile(0.4, (1.0, 0.6, 0.25, 0.15, 0.15, 0.15), 0.35),
+        Profile(0.42, (1.0, 1.0, 1.0, 1.0, 1.0, 1.0), 0.015),
+        Profile(0.12, (0.2, 0.4, 0.55, 0.75, 1.0, 1.3), 0.2),
+        Profile(0.05, (1.0, 1.0, 0.9, 0.5, 0.2, 0.1), 0.35),
+        Profile(0.04, (1.0, 0.9, 0.5, 0.25, 0.2, 0.2), 0.35),
+        Profile(0.37, (1.0, 0.6, 0.25, 0.15, 0.15, 0.15), 0.35),
     )
     halos: tuple[Halo, ...] = (
-        Halo(0.83, (0.0, 0.0), 0.0),
-        Halo(0.15, (0.6, 0.08), 0.4),
-        Halo(0.02, (0.3, 0.45), 0.4),
+        Halo(0.84, (0.0, 0.0), 0.0),
+        Halo(0.11, (0.6, 0.08), 0.4),
+        Halo(0.05, (0.3, 0.45), 0.4),
     )
     motions: tuple[Motion, ...] = (Motion(0.6, 0.0, 0.3), Motion(0.2, 6.0, 3.0), Motion(0.2, 18.0, 9.0))
-    even: float = 0.04
+    even: float = 0.0013
     fine_texture: float = 0.3
     layered_texture: float = 0.2
     transverse_motion: float = 0.12
