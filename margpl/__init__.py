@@ -1,5 +1,8 @@
 """SPECT and PET reconstruction guided by an MRI boundary that is itself uncertain."""
 
+import importlib
+from types import ModuleType
+
 from margpl import paper
 from margpl.boundary.from_masks import mask_boundary
 from margpl.boundary.level_set import Boundary
@@ -15,12 +18,15 @@ from margpl.io.images import read_image, write_image
 from margpl.io.masks import read_masks
 from margpl.io.projections import read_projections, write_projections
 from margpl.io.results.boundaries import read_boundary, write_boundary
+from margpl.io.results.tables import read_table
 from margpl.io.results.weights import write_weights
 from margpl.io.scans.body import body_grid
 from margpl.io.scans.calibration import Calibration
 from margpl.io.scans.model import scan_projector
 from margpl.io.scans.scan import Scan
 from margpl.io.transforms import read_transform
+from margpl.methods.method import Method
+from margpl.methods.prediction import predict
 from margpl.methods.problem import Estimate, Options, Problem
 from margpl.methods.registering import register_to_scan
 from margpl.methods.table import estimate
@@ -29,6 +35,7 @@ from margpl.mri.edge_fit.fit import fit_edges
 from margpl.mri.snapping import snap_to_edges
 from margpl.mri.spline_fit.fit import fit_spline
 from margpl.penalties.averages import average_weights, plugin_weights
+from margpl.penalties.edge_preserving import Huber, TotalVariation
 from margpl.penalties.quadratic import LocalModel, Quadratic, Weights, uniform_weights
 from margpl.penalties.schemes import Binary, Dilated, Smooth
 from margpl.projectors.attenuation import attenuation_from_ct
@@ -41,13 +48,16 @@ from margpl.projectors.spect import spect_projector
 from margpl.projectors.spect_geometry import SpectGeometry
 from margpl.projectors.spread import spread_over_devices
 from margpl.refine.priors import Priors
-from margpl.simulation.experiment import Conditions, Variant, experiment
+from margpl.simulation.experiment import Conditions, experiment
+from margpl.simulation.metrics import standard_metrics
 from margpl.simulation.phantoms import Lesion, Phantom
 from margpl.simulation.population.errors import InputErrors
 from margpl.simulation.population.study import SimulatedStudy, draw_study
 from margpl.simulation.scene import make_scene
+from margpl.simulation.variant import Variant
 from margpl.solvers.accelerated import reconstruct
 from margpl.solvers.em import osem
+from margpl.solvers.optimum import objective
 from margpl.solvers.result import Reconstruction
 from margpl.solvers.start import warm_start
 from margpl.studies.boundaries import find_regions
@@ -57,7 +67,8 @@ from margpl.studies.result import Result
 from margpl.studies.run import run_study
 from margpl.studies.study import Study, read_study
 from margpl.sweeps.config import Sweep, read_sweep
-from margpl.sweeps.table import sweep
+from margpl.sweeps.results import Runs
+from margpl.sweeps.runs import run_sweep, sweep
 from margpl.uptake import regional_uptake
 
 __all__ = [
@@ -69,12 +80,14 @@ __all__ = [
     "Dilated",
     "Estimate",
     "Grid",
+    "Huber",
     "Image",
     "InputError",
     "InputErrors",
     "Interval",
     "Lesion",
     "LocalModel",
+    "Method",
     "Options",
     "PetGeometry",
     "Phantom",
@@ -84,6 +97,7 @@ __all__ = [
     "Quadratic",
     "Reconstruction",
     "Result",
+    "Runs",
     "Scan",
     "SimulatedStudy",
     "Smooth",
@@ -91,6 +105,7 @@ __all__ = [
     "Spline",
     "Study",
     "Sweep",
+    "TotalVariation",
     "Uncertainty",
     "Variant",
     "Weights",
@@ -110,11 +125,13 @@ __all__ = [
     "make_scene",
     "mask_boundary",
     "matrix_projector",
+    "objective",
     "osem",
     "pair_projector",
     "paper",
     "pet_projector",
     "plugin_weights",
+    "predict",
     "project",
     "read_boundary",
     "read_image",
@@ -122,6 +139,7 @@ __all__ = [
     "read_projections",
     "read_study",
     "read_sweep",
+    "read_table",
     "read_transform",
     "reconstruct",
     "region_probability",
@@ -131,10 +149,12 @@ __all__ = [
     "register_to_scan",
     "resample",
     "run_study",
+    "run_sweep",
     "scan_projector",
     "snap_to_edges",
     "spect_projector",
     "spread_over_devices",
+    "standard_metrics",
     "sweep",
     "transformed",
     "uniform_weights",
@@ -144,3 +164,9 @@ __all__ = [
     "write_projections",
     "write_weights",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name != "plots":
+        raise AttributeError(f"module 'margpl' has no attribute '{name}'")
+    return importlib.import_module("margpl.plots")  # Only on first use, since matplotlib is slow to import.

@@ -16,7 +16,7 @@ from jaxtyping import Array, Float
 from margpl.boundary.shape import Crossing, Shape
 from margpl.compiling import jit
 from margpl.geometry.grid import Grid, Lattice, by_planes
-from margpl.numerics import Scalar, matmul, norm, square_root
+from margpl.numerics import Scalar, divide, leading_eigenvectors, matmul, norm, square_root
 from margpl.pytrees import T, is_concrete, map_alike, pytree, stacked, static
 
 ROTATION_PER_MM = math.radians(0.5)  # A registration good to 2 mm is taken as good to 1°.
@@ -178,10 +178,9 @@ class Boundary:
     def principal_components(self, count: int | None = None) -> tuple["Boundary", Float[Array, ""]]:
         """Keep the `count` components with most radial variance, largest first. Also give their share."""
         loadings = self.radial_loadings().reshape(-1, self.factor.shape[1])
-        variances, axes = jnp.linalg.eigh(matmul(loadings.T, loadings))
-        variances, axes = variances[::-1], axes[:, ::-1]
-        share = jnp.where(variances.sum() > 0, variances[:count].sum() / variances.sum(), 1)
-        return dataclasses.replace(self, factor=matmul(self.factor, axes[:, :count])), share
+        axes = leading_eigenvectors(matmul(loadings.T, loadings), count)
+        kept, total = jnp.sum(matmul(loadings, axes) ** 2), jnp.sum(loadings**2)
+        return dataclasses.replace(self, factor=matmul(self.factor, axes)), 1 - divide(total - kept, total)
 
 
 @jit

@@ -16,8 +16,8 @@ from margpl.cli.options import Command
 from margpl.cli.project import project
 from margpl.cli.reconstruct import reconstruct, study
 from margpl.cli.sweep import sweep
+from margpl.compile_cache import keeping_compiled_code
 from margpl.errors import InputError, printable
-from margpl.studies.compile_cache import keeping_compiled_code
 
 OBJECTS_PER_COLLECTION = 50_000
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated
 
 import jax
+import numpy as np
 import typer
 
 from margpl.cli import options
@@ -13,13 +14,21 @@ from margpl.cli.runtime import SHOWN, say
 from margpl.errors import InputError
 from margpl.io.results.folders import clear_leftovers, results_folder
 from margpl.io.results.outputs import write_csv
-from margpl.sweeps import table
 from margpl.sweeps.checkpoint import MANIFEST
 from margpl.sweeps.config import read_sweep
 from margpl.sweeps.devices import failing_together
+from margpl.sweeps.results import Runs
+from margpl.sweeps.runs import run_sweep
+from margpl.sweeps.table import Row
 
 FIGURES = ("bias_variance", "rmse_maps")
-RESULT_FILES = (*(f"{name}.{kind}" for name in FIGURES for kind in ("png", "pdf")), "results.csv")
+RESULT_FILES = (
+    *(f"{name}.{kind}" for name in FIGURES for kind in ("png", "pdf")),
+    "images.npz",
+    "runs.csv",
+    "paired.csv",
+    "results.csv",
+)
 
 
 def sweep(
@@ -44,15 +53,23 @@ def sweep(
         int | None, typer.Option(min=0, help="With --coordinator: this one, from 0.")
     ] = None,
 ) -> None:
-    """Run a grid of simulations. Run the same command again to resume it."""
+    """Run a grid of simulations. Run it again to resume it, or after adding to the file, for only the new runs."""
     settings, checkpoint = read_sweep(config), out / "checkpoint"
     _join(slurm, coordinator, processes, process_id)
     with contextlib.ExitStack() as stack:
         with failing_together():
             if jax.process_index() == 0:
-                # Results beside a checkpoint are that sweep's own, and it refuses any other sweep.
+                # Results beside a checkpoint are made from its runs, and it refuses any other study.
                 may_replace = overwrite or (checkpoint / MANIFEST).exists()
-                results = stack.enter_context(results_folder(out, RESULT_FILES, may_replace, reads=[config]))
+                results = stack.enter_context(
+                    results_folder(
+                        out,
+                        RESULT_FILES,
+                        may_replace,
+                        unused=[] if settings.images else ["images.npz"],
+                        reads=[config],
+                    )
+                )
                 clear_leftovers(checkpoint)
         with SHOWN.stage("Sweeping") as report:
 
@@ -61,21 +78,30 @@ def sweep(
                     results.discard_earlier()  # The old checkpoint is gone, so its table goes too.
                 report(f"{done} of {total} simulated studies")
 
-            rows = table.sweep(settings, checkpoint=checkpoint, overwrite=overwrite, progress=progress)
-        if not rows:
+            runs = run_sweep(settings, checkpoint=checkpoint, overwrite=overwrite, progress=progress)
+        if runs is None:
             return
-        write_csv(results.scratch / "results.csv", rows)
-        _draw(rows, results.scratch)
-    unfinished = sum(row["not_converged"] or 0 for row in rows)
-    say(f"Wrote {out}: {len(rows)} rows. Runs that did not converge, which are included: {unfinished}.")
+        rows = _write(runs, results.scratch)
+    unfinished, failed = (
+        sum(row.get(name) or 0 for row in rows) for name in ("not_converged", "failed_fits")
+    )
+    say(
+        f"Wrote {out}: {len(rows)} rows. They include {unfinished} runs that did not converge, and {failed} whose fit failed."
+    )
 
 
-def _draw(rows: list[table.Row], folder: Path) -> None:
-    from margpl.plots.style import save_figure  # matplotlib is slow to import.
-    from margpl.plots.sweeps import bias_variance_figure, rmse_map_figure
+def _write(runs: Runs, folder: Path) -> list[Row]:
+    from margpl import plots  # matplotlib is slow to import.
 
-    for name, draw in zip(FIGURES, (bias_variance_figure, rmse_map_figure), strict=True):
-        save_figure(draw(rows), folder / name)
+    rows = runs.table()
+    for name, table in {"results": rows, "runs": runs.rows(), "paired": runs.paired()}.items():
+        if table:
+            write_csv(folder / f"{name}.csv", table)
+    if runs.config.images and runs.config.realisations > 1:
+        np.savez(folder / "images.npz", affine=runs.scene.projector.grid.affine, **runs.images()._asdict())
+    for name, draw in zip(FIGURES, (plots.bias_variance_figure, plots.rmse_map_figure), strict=True):
+        plots.save_figure(draw(rows), folder / name)
+    return rows
 
 
 def _join(slurm: bool, coordinator: str | None, processes: int | None, process_id: int | None) -> None:

@@ -17,13 +17,14 @@ def _not_boolean(value: Any) -> Any:
     return value
 
 
-def one_of(*names: str) -> AfterValidator:
-    def check(name: str) -> str:
-        if name.strip().lower() not in names:
-            raise ValueError(f"'{name}' is not one of {', '.join(names)}")
-        return name.strip().lower()
+def chosen_from(names: tuple[str, ...], name: str) -> str:
+    if name.strip().lower() not in names:
+        raise ValueError(f"'{name}' is not one of {', '.join(names)}")
+    return name.strip().lower()
 
-    return AfterValidator(check)
+
+def one_of(*names: str) -> AfterValidator:
+    return AfterValidator(lambda name: chosen_from(names, name))
 
 
 Number = Annotated[float, BeforeValidator(_not_boolean)]

@@ -1,112 +1,123 @@
 """What each method makes of the side information. That serves every β, so penalties are built with β = 1."""
 
-from typing import Any, NamedTuple
-
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
 from margpl.boundary.level_set import Boundary
-from margpl.geometry.grid import Grid
-from margpl.methods.problem import Diagnostics, Options
+from margpl.errors import InputError
+from margpl.methods.problem import Problem
 from margpl.methods.solving import EarlyStop
 from margpl.penalties.averages import average_weights, plugin_weights
-from margpl.penalties.marginal import marginal_penalty
-from margpl.penalties.matched import matched_penalty
-from margpl.penalties.quadratic import Quadratic, Weights, uniform_weights
-from margpl.penalties.schemes import BINARY, SMOOTH
-from margpl.penalties.taylor import taylor_weights
-from margpl.projectors.projector import Projector, own_scatter
+from margpl.penalties.edge_preserving import Huber, TotalVariation
+from margpl.penalties.marginal import Marginal, marginal_penalty
+from margpl.penalties.matched import Matched, matched_penalty
+from margpl.penalties.quadratic import Quadratic, uniform_weights
+from margpl.penalties.schemes import BINARY, SMOOTH, Scheme
+from margpl.penalties.taylor import Taylor, taylor_weights
+from margpl.projectors.projector import own_scatter
 from margpl.refine.plan import Plan
+from margpl.refine.priors import Priors
 from margpl.rivals.blurred import blurred_label_weights
-from margpl.rivals.bowsher import bowsher_penalty
+from margpl.rivals.bowsher import Bowsher, bowsher_penalty
 from margpl.rivals.kernel import anatomical_kernel
-from margpl.rivals.parallel_level_sets import parallel_level_sets
+from margpl.rivals.parallel_level_sets import ParallelLevelSets, parallel_level_sets
 from margpl.rivals.relative_difference import RelativeDifference
-from margpl.uptake import UptakeGauge
+from margpl.uptake import uptake_gauge
 
 EM_ITERATIONS = 4
-Model = tuple[Any, Diagnostics]
+HUBER_KNEE, TV_KNEE = 0.1, 0.01  # In units of the scan's mean activity.
+Anatomy = Float[Array, "*grid"]
 
 
-class Scale(NamedTuple):
-    """The scan's system model and mean activity, and the gauge of the regions' uptake."""
-
-    projector: Projector
-    level: Array
-    gauge: UptakeGauge | None
-
-    @property
-    def grid(self) -> Grid:
-        return self.projector.grid
+def osem(_: None, problem: Problem, iterations: int = EM_ITERATIONS) -> EarlyStop:
+    return EarlyStop(jnp.asarray(iterations))
 
 
-def _quadratic(weights: Weights, **diagnostics: Array) -> Model:
-    return Quadratic(weights, 1.0), diagnostics
+def uniform(_: None, problem: Problem, diagonals: bool = False) -> Quadratic:
+    return Quadratic(uniform_weights(problem.projector.grid, diagonals), 1.0)
 
 
-def osem(_: None, scale: Scale, options: Options) -> Model:
-    return EarlyStop(jnp.asarray(options.iterations or EM_ITERATIONS)), {}
+def plugin(
+    boundary: Boundary, problem: Problem, scheme: Scheme = BINARY, diagonals: bool = False
+) -> Quadratic:
+    return Quadratic(plugin_weights(boundary, problem.projector.grid, scheme, diagonals=diagonals), 1.0)
 
 
-def uniform(_: None, scale: Scale, options: Options) -> Model:
-    return _quadratic(uniform_weights(scale.grid, options.diagonals))
+def taylor(boundary: Boundary, problem: Problem, scheme: Scheme = SMOOTH, diagonals: bool = False) -> Taylor:
+    weights, clipped = taylor_weights(boundary, problem.projector.grid, scheme, diagonals=diagonals)
+    return Taylor(weights, 1.0, clipped)
 
 
-def plugin(boundary: Boundary, scale: Scale, options: Options) -> Model:
-    return _quadratic(
-        plugin_weights(boundary, scale.grid, options.scheme or BINARY, diagonals=options.diagonals)
-    )
+def averaged(
+    boundary: Boundary, problem: Problem, scheme: Scheme = BINARY, diagonals: bool = False
+) -> Quadratic:
+    return Quadratic(average_weights(boundary, problem.projector.grid, scheme, diagonals=diagonals), 1.0)
 
 
-def taylor(boundary: Boundary, scale: Scale, options: Options) -> Model:
-    weights, clipped = taylor_weights(
-        boundary, scale.grid, options.scheme or SMOOTH, diagonals=options.diagonals
-    )
-    return _quadratic(weights, share_clipped=clipped)
+def _step(knee: float, problem: Problem) -> Float[Array, ""]:
+    if not knee > 0:
+        raise InputError(f"The knee must be above 0, not {knee}.")
+    return knee * problem.start.mean_activity
 
 
-def averaged(boundary: Boundary, scale: Scale, options: Options) -> Model:
-    return _quadratic(
-        average_weights(boundary, scale.grid, options.scheme or BINARY, diagonals=options.diagonals)
-    )
+def huber(
+    boundary: Boundary,
+    problem: Problem,
+    scheme: Scheme = BINARY,
+    diagonals: bool = False,
+    knee: float = HUBER_KNEE,
+) -> Huber:
+    return Huber(averaged(boundary, problem, scheme, diagonals).weights, _step(knee, problem), 1.0)
 
 
-def marginal(boundary: Boundary, scale: Scale, options: Options) -> Model:
-    return marginal_penalty(
-        boundary, scale.grid, 1.0, options.scheme or BINARY, diagonals=options.diagonals
-    ), {}
+def total_variation(
+    boundary: Boundary,
+    problem: Problem,
+    scheme: Scheme = BINARY,
+    diagonals: bool = False,
+    knee: float = TV_KNEE,
+) -> TotalVariation:
+    weights = averaged(boundary, problem, scheme, diagonals).weights
+    return TotalVariation(weights, _step(knee, problem), 1.0, problem.start.mean_activity)
 
 
-def matched(boundary: Boundary, scale: Scale, options: Options) -> Model:
-    assert scale.gauge is not None
-    return matched_penalty(boundary, scale.grid, scale.gauge.contrast, 1.0, diagonals=options.diagonals), {}
+def marginal(
+    boundary: Boundary, problem: Problem, scheme: Scheme = BINARY, diagonals: bool = False
+) -> Marginal:
+    return marginal_penalty(boundary, problem.projector.grid, 1.0, scheme, diagonals=diagonals)
 
 
-def refined(boundary: Boundary, scale: Scale, options: Options) -> Model:
-    scatter = own_scatter(scale.projector)
-    priors = options.priors.for_scatter(scatter is not None and scatter.is_from_windows)
-    return Plan.of(boundary, scale.grid, scale.projector.excess_blur, priors, options.diagonals), {}
+def matched(boundary: Boundary, problem: Problem, diagonals: bool = False) -> Matched:
+    grid = problem.projector.grid
+    return matched_penalty(boundary, grid, uptake_gauge(boundary, grid).contrast, 1.0, diagonals=diagonals)
 
 
-def blurred(boundary: Boundary, scale: Scale, options: Options) -> Model:
-    return _quadratic(blurred_label_weights(boundary, scale.grid, diagonals=options.diagonals))
+def refined(boundary: Boundary, problem: Problem, priors: Priors, diagonals: bool = False) -> Plan:
+    projector, scatter = problem.projector, own_scatter(problem.projector)
+    priors = priors.for_scatter(scatter is not None and scatter.is_from_windows)
+    return Plan.of(boundary, projector.grid, projector.excess_blur, priors, diagonals)
 
 
-def bowsher(anatomy: Array, scale: Scale, options: Options) -> Model:
-    return _quadratic(bowsher_penalty(anatomy, 1.0).symmetric_weights())
+def blurred(boundary: Boundary, problem: Problem, diagonals: bool = False) -> Quadratic:
+    return Quadratic(blurred_label_weights(boundary, problem.projector.grid, diagonals=diagonals), 1.0)
 
 
-def asymmetric_bowsher(anatomy: Array, scale: Scale, options: Options) -> Model:
-    return bowsher_penalty(anatomy, 1.0), {}
+def bowsher(anatomy: Anatomy, problem: Problem) -> Quadratic:
+    return Quadratic(bowsher_penalty(anatomy, 1.0).symmetric_weights(), 1.0)
 
 
-def rdp(_: None, scale: Scale, options: Options) -> Model:
-    return RelativeDifference(uniform_weights(scale.grid, diagonals=True), scale.level, 1.0), {}
+def asymmetric_bowsher(anatomy: Anatomy, problem: Problem) -> Bowsher:
+    return bowsher_penalty(anatomy, 1.0)
 
 
-def pls(anatomy: Array, scale: Scale, options: Options) -> Model:
-    return parallel_level_sets(anatomy, scale.level, 1.0), {}
+def rdp(_: None, problem: Problem, gamma: float = RelativeDifference.gamma) -> RelativeDifference:
+    weights = uniform_weights(problem.projector.grid, diagonals=True)
+    return RelativeDifference(weights, problem.start.mean_activity, 1.0, gamma)
 
 
-def kernel(anatomy: Array, scale: Scale, options: Options) -> Model:
-    return EarlyStop(jnp.asarray(options.iterations or EM_ITERATIONS), anatomical_kernel(anatomy)), {}
+def pls(anatomy: Anatomy, problem: Problem) -> ParallelLevelSets:
+    return parallel_level_sets(anatomy, problem.start.mean_activity, 1.0)
+
+
+def kernel(anatomy: Anatomy, problem: Problem, iterations: int = EM_ITERATIONS) -> EarlyStop:
+    return EarlyStop(jnp.asarray(iterations), anatomical_kernel(anatomy))

@@ -10,7 +10,6 @@ from jaxtyping import Array, Float, Int
 from margpl.boundary.level_set import Boundary
 from margpl.boundary.regions import volumes_ml
 from margpl.compiling import jit
-from margpl.methods.models import Model, Scale
 from margpl.methods.problem import Estimate, Options, Problem
 from margpl.methods.registering import SUBSETS, body_share, slid_onto_scan
 from margpl.methods.solving import Beta
@@ -30,8 +29,8 @@ class Drawn(NamedTuple):
     iterations: Int[Array, ""]
 
 
-def drawn(boundary: Boundary, scale: Scale, options: Options) -> Model:
-    return Drawn(boundary, jnp.asarray(options.iterations or ITERATIONS)), {}
+def drawn(boundary: Boundary, problem: Problem, iterations: int = ITERATIONS) -> Drawn:
+    return Drawn(boundary, jnp.asarray(iterations))
 
 
 class Placed(NamedTuple):

@@ -1,7 +1,7 @@
 """What every method is given, and what it returns."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -100,6 +100,7 @@ class Options:
         resolution_mm: Choose β for this full width at half maximum, not from the data.
         progress: Called after each iteration. Not for use under `jit`.
         priors: Those of `refined`.
+        parameters: The method's own, by name, such as the `knee` of `huber` and `tv`.
     """
 
     scheme: Scheme | None = None
@@ -109,6 +110,7 @@ class Options:
     resolution_mm: float | None = None
     progress: Callable[[Reconstruction], object] | None = None
     priors: Priors = dataclasses.field(default_factory=Priors)
+    parameters: Mapping[str, Any] = dataclasses.field(default_factory=dict, hash=False)
 
 
 class SideInformation(NamedTuple):

@@ -9,7 +9,6 @@ from margpl.compiling import jit
 from margpl.errors import InputError
 from margpl.methods.doubts import Faults
 from margpl.methods.problem import Estimate, Options, Problem
-from margpl.penalties.marginal import Marginal
 from margpl.penalties.quadratic import Penalty, Quadratic, with_beta
 from margpl.pytrees import is_concrete
 from margpl.refine.plan import Plan
@@ -19,6 +18,7 @@ from margpl.solvers.accelerated import MOST_ITERATIONS, reconstruct
 from margpl.solvers.em import osem
 from margpl.solvers.evidence import FIRST_BETA, Choice, beta_for_resolution, beta_from_data
 from margpl.solvers.likelihood import Likelihood, poisson_likelihood
+from margpl.solvers.result import Reconstruction
 from margpl.uptake import Uptake
 
 MOST_COUNTS_PER_BIN = 1e4
@@ -74,11 +74,13 @@ def solve_penalized(problem: Problem, penalty: Penalty, beta: Beta, options: Opt
         subsets=options.subsets,
         progress=options.progress,
     )
-    diagnostics = {"beta_absolute": choice.beta}
-    if isinstance(penalty, Marginal):
-        diagnostics |= penalty.diagnostics(result.image)._asdict()
     result = result._replace(passes=result.passes + choice.passes)
-    return Estimate(result, diagnostics, _relative(problem, beta, choice.beta))
+    return penalized_estimate(result, penalty, _relative(problem, beta, choice.beta))
+
+
+def penalized_estimate(result: Reconstruction, penalty: Penalty, relative_beta: Array) -> Estimate:
+    own = penalty.diagnostics(result.image)._asdict() if hasattr(penalty, "diagnostics") else {}
+    return Estimate(result, {"beta_absolute": penalty.beta} | own, relative_beta)
 
 
 def require_refinable(beta: float) -> None:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from margpl.geometry.grid import Grid
 from margpl.geometry.neighbours import Offset, at_offset, closeness, neighbour_offsets, opposite
@@ -25,6 +25,11 @@ class Weights:
 
     def __iter__(self) -> Iterator[tuple[Offset, Float[Array, "*grid"]]]:
         return zip(self.offsets, self.values, strict=True)
+
+    @property
+    def strides(self) -> Int[np.ndarray, " offset"]:
+        """How far each offset leads in the flattened image."""
+        return np.dot(self.offsets, np.cumprod((1, *self.values.shape[:1:-1]))[::-1])
 
     def within(self, field: Bool[Array, "*grid"]) -> "Weights":
         """Without the pairs that have a voxel outside `field`."""
@@ -68,7 +73,7 @@ class Quadratic:
         """The product with the Hessian, set up once for use in a loop."""
         shape, size = self.weights.values.shape[1:], self.weights.values[0].size
         # Neighbours are slices of the flattened image. The pairs that then wrap around have no weight.
-        strides = np.dot(self.weights.offsets, np.cumprod((1, *shape[:0:-1]))[::-1]).tolist()
+        strides = self.weights.strides.tolist()
         margin = max(map(abs, strides))
 
         def padded(values: Array) -> Array:
@@ -95,7 +100,7 @@ class Quadratic:
         return 2 * self.beta * add_up(w + at_offset(w, opposite(o)) for o, w in self.weights)
 
     def quadratic_at(self, image: Float[Array, "*grid"], field: Bool[Array, "*grid"]) -> "LocalModel":
-        return LocalModel(dataclasses.replace(self, weights=self.weights.within(field)))
+        return LocalModel(Quadratic(self.weights.within(field), self.beta))
 
 
 class LocalModel(NamedTuple):
@@ -131,3 +136,8 @@ class Penalty(Protocol):
 def with_beta(penalty: P, beta: Scalar) -> P:
     """As an array of one type, so that an int or a NumPy scalar compiles nothing."""
     return dataclasses.replace(cast(Any, penalty), beta=jnp.asarray(beta, float))
+
+
+def is_quadratic(penalty: object) -> bool:
+    """Whether its weights and β say all that there is of it."""
+    return getattr(type(penalty), "quadratic_at", None) is Quadratic.quadratic_at

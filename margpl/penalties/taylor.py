@@ -1,5 +1,7 @@
 """The earlier "variance-corrected" weights, which the paper sets out to improve on (§1)."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -11,10 +13,25 @@ from margpl.geometry.grid import Grid
 from margpl.geometry.neighbours import closeness
 from margpl.numerics import divide
 from margpl.penalties.pairs import DRAWS_AT_ONCE, Pairs
-from margpl.penalties.quadratic import Weights
+from margpl.penalties.quadratic import Quadratic, Weights
 from margpl.penalties.schemes import SMOOTH, Binary, Dilated, Scheme
+from margpl.pytrees import pytree
 
 NOTICEABLE = 0.01
+
+
+class TaylorDiagnostics(NamedTuple):
+    share_clipped: Float[Array, ""]
+
+
+@pytree
+class Taylor(Quadratic):
+    """The penalty with `taylor_weights`, which reports how many of them were clipped."""
+
+    share_clipped: Float[Array, ""]
+
+    def diagnostics(self, image: Float[Array, "*grid"]) -> TaylorDiagnostics:
+        return TaylorDiagnostics(self.share_clipped)
 
 
 def taylor_weights(

@@ -1,7 +1,10 @@
 """One look for every figure, and one colour for each method."""
 
 import io
+import itertools
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -16,6 +19,8 @@ METHOD_COLOURS = {
     "plugin": "#E69F00",
     "taylor": "#CC79A7",
     "averaged": "#0072B2",
+    "huber": "#8C6D31",
+    "tv": "#7B4FA3",
     "marginal": "#009E73",
     "matched": "#332288",
     "refined": "#D55E00",
@@ -30,6 +35,15 @@ METHOD_COLOURS = {
     "rbv": "#CC6677",
 }
 OUTLINE_COLOUR = "#00E5FF"
+SPARE_COLOURS = ("#EE3377", "#009988", "#EE7733", "#33BBEE", "#CC3311", "#555555")
+
+
+def method_colours(names: Iterable[str], chosen: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """A colour for each name: the `chosen` one, a built-in method's own, or one that none of the rest has."""
+    colours = {name: (METHOD_COLOURS | {**(chosen or {})}).get(name) for name in names}
+    spare = [each for each in (*SPARE_COLOURS, *METHOD_COLOURS.values()) if each not in colours.values()]
+    unused = itertools.cycle(spare or SPARE_COLOURS)
+    return {name: colour or next(unused) for name, colour in colours.items()}
 
 
 def new_figure(rows: int, columns: int, panel: tuple[float, float] = (3.6, 3.2), **sharing: bool) -> Figure:
@@ -80,8 +94,9 @@ def png_of(figure: Figure, dpi: int = 150) -> bytes:
     return buffer.getvalue()
 
 
-def save_figure(figure: Figure, stem: Path) -> None:
+def save_figure(figure: Figure, stem: str | Path) -> None:
     """Write `stem` as PNG and as PDF, with no date in it, so that the same figure gives the same bytes."""
-    figure.savefig(stem.with_name(f"{stem.name}.png"), dpi=150, bbox_inches="tight")
+    dpi = matplotlib.rcParams["savefig.dpi"]
+    figure.savefig(f"{stem}.png", dpi=150 if dpi == "figure" else dpi, bbox_inches="tight")
     with matplotlib.rc_context({"pdf.fonttype": 42}):
-        figure.savefig(stem.with_name(f"{stem.name}.pdf"), metadata={"CreationDate": None})
+        figure.savefig(f"{stem}.pdf", metadata={"CreationDate": None})

@@ -10,7 +10,7 @@ from margpl.boundary.level_set import ROTATION_PER_MM
 from margpl.geometry.image import Image
 from margpl.geometry.placement import transformed
 from margpl.projectors.spect_geometry import SpectGeometry
-from margpl.simulation.experiment import Truth
+from margpl.simulation.metrics import Truth
 from margpl.simulation.phantoms import PHANTOMS
 from margpl.simulation.scene import FINENESS, make_scene, standard_geometry
 
@@ -41,7 +41,9 @@ def demo_patient(
     matrix = np.eye(4)
     matrix[:3, :3] = Rotation.from_rotvec([0, 0, ROTATION_PER_MM * turn]).as_matrix()
     matrix[:2, 3] = centre - matrix[:2, :2] @ centre + shift
-    truth = Truth(counts * np.asarray(scene.activity), counts * np.asarray(scene.true_mean), scene.region)
+    truth = Truth(
+        counts * np.asarray(scene.activity), counts * np.asarray(scene.true_mean), scene.region, scene.gauge
+    )
     return Patient(
         measured,
         geometry.centred_on(rendered.activity.grid),

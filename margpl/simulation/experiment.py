@@ -1,6 +1,5 @@
 """The experiment function: from a random key and conditions to every method's metrics."""
 
-import dataclasses
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -15,18 +14,24 @@ from margpl.boundary.shape import occupancy
 from margpl.boundary.spline import DEFAULT_KNOTS, Spline
 from margpl.compiling import jit
 from margpl.geometry.image import Image, resample
+from margpl.methods.method import Method, Prepared
 from margpl.methods.problem import Estimate, Options, Problem, SideInformation
 from margpl.methods.registering import slid_onto_scan
-from margpl.methods.table import Method, Prepared, method_named
 from margpl.mri.spline_fit.fit import fit_spline
 from margpl.numerics import Scalar
-from margpl.penalties.schemes import Scheme
 from margpl.pytrees import stacked, structure_and_shapes
 from margpl.refine.priors import Priors
+from margpl.simulation.metrics import (
+    Measure,
+    Metrics,
+    Truth,
+    boundary_metrics,
+    standard_metrics,
+    with_diagnostics,
+)
 from margpl.simulation.noise import misregistered, noisy_counts, noisy_image, with_shape_error
 from margpl.simulation.scene import MRI_BLUR_VOXELS, Scene
-
-Metrics = dict[str, Array]
+from margpl.simulation.variant import Outlining, Variant, method_of, options_of
 
 
 class Conditions(NamedTuple):
@@ -51,54 +56,6 @@ class Conditions(NamedTuple):
     priors: Priors | None = None
 
 
-@dataclasses.dataclass(frozen=True)
-class Variant:
-    """A method with its settings. "ideal" is `plugin` at the true boundary. `iterations` is for EM.
-
-    If it is `registered`, its boundary and anatomy are first shifted onto the scan, as by `register_to_scan`,
-    unless the method does that itself.
-    """
-
-    method: str
-    scheme: Scheme | None = None
-    knots: int | None = None
-    estimator: str = "spline"
-    iterations: int | None = None
-    registered: bool = False
-
-
-class Truth(NamedTuple):
-    """What an estimate should have found, in its units, and each voxel's share in the true region."""
-
-    activity: Float[Array, "*grid"]
-    mean: Float[Array, ""]
-    region: Float[Array, "*grid"]
-
-    @staticmethod
-    def of(scene: Scene, counts: Scalar) -> "Truth":
-        return Truth(counts * scene.activity, counts * scene.true_mean, scene.region)
-
-
-def standard_metrics(estimate: Estimate, truth: Truth) -> Metrics:
-    """The uptake's error over the true mean, and the image's RMSE in the object over its mean activity."""
-    assert estimate.uptake is not None
-    result, in_object = estimate.reconstruction, truth.activity > 0
-    squared_error = jnp.mean((result.image - truth.activity) ** 2, where=in_object)
-    metrics = {
-        "uptake_error": estimate.uptake.mean[0] / truth.mean - 1,
-        "image_error": jnp.sqrt(squared_error) / jnp.mean(truth.activity, where=in_object),
-        "converged": result.converged,
-        "passes": result.passes,
-    }
-    if estimate.beta is not None:
-        metrics["beta_used"] = estimate.beta
-    if estimate.uncertainty is not None:
-        interval = estimate.uncertainty.mean(0)
-        metrics["coverage"] = (interval.low <= truth.mean) & (truth.mean <= interval.high)
-        metrics["half_width"] = (interval.high - interval.low) / 2 / truth.mean
-    return metrics
-
-
 def simulate_boundary(
     key: PRNGKeyArray,
     scene: Scene,
@@ -110,9 +67,7 @@ def simulate_boundary(
     mri_key, shape_key, rigid_key = jax.random.split(key, 3)
     outline, window = scene.outline, scene.anatomy_window
     if conditions.mri_noise is None:
-        boundary = Boundary.exact(
-            Spline.through(outline.centre, outline.radius, knots or DEFAULT_KNOTS[outline.ndim])
-        )
+        boundary = Boundary.exact(nearest_spline(scene, knots))
     else:
         mri = noisy_image(mri_key, Image(resample(scene.anatomy, window), window), conditions.mri_noise)
         half_width = float((window.spacing * window.shape).max()) / 2
@@ -125,9 +80,18 @@ def simulate_boundary(
         )
     if conditions.registration_sd is not None:
         boundary = misregistered(rigid_key, boundary, conditions.registration_sd)
-    if conditions.overconfidence is not None:
-        boundary = Boundary(boundary.shapes, boundary.factor / conditions.overconfidence)
-    return boundary
+    return overconfident(boundary, conditions)
+
+
+def nearest_spline(scene: Scene, knots: int | None) -> Spline:
+    outline = scene.outline
+    return Spline.through(outline.centre, outline.radius, knots or DEFAULT_KNOTS[outline.ndim])
+
+
+def overconfident(boundary: Boundary, conditions: Conditions) -> Boundary:
+    if conditions.overconfidence is None:
+        return boundary
+    return Boundary(boundary.shapes, boundary.factor / conditions.overconfidence)
 
 
 def simulate_anatomy(
@@ -147,78 +111,90 @@ def simulate_anatomy(
     return resample(mri, grid) + shares[0] - shares[1]
 
 
+def simulate_problem(key: PRNGKeyArray, scene: Scene, conditions: Conditions) -> Problem:
+    counts = noisy_counts(key, conditions.counts * scene.projections)
+    return Problem.of(counts, scene.projector, conditions.counts * scene.additive)
+
+
+def outlined(
+    key: PRNGKeyArray, scene: Scene, conditions: Conditions, problem: Problem, how: Outlining
+) -> tuple[Boundary, Metrics]:
+    """The boundary that some methods are given, and its error."""
+    if how.is_ideal:
+        boundary = Boundary.exact(scene.outline)
+    else:
+        boundary = simulate_boundary(key, scene, conditions, how.knots, how.estimator)
+    if how.registered:
+        boundary = slid_onto_scan(problem, boundary)[0]
+    is_fitted = conditions.mri_noise is not None and not how.is_ideal
+    return boundary, boundary_metrics(boundary, scene, is_fitted, conditions.overconfidence)
+
+
+def prepared_for(
+    key: PRNGKeyArray,
+    scene: Scene,
+    conditions: Conditions,
+    problem: Problem,
+    boundary: Boundary,
+    variant: Variant,
+) -> Prepared:
+    method, priors = method_of(variant.method), conditions.priors or Priors().exact_physics()
+    anatomy = simulate_anatomy(key, scene, conditions, boundary) if method.needs == "anatomy" else None
+    return method.prepare(problem, SideInformation(boundary, anatomy), options_of(variant, priors))
+
+
 def experiment(
     key: PRNGKeyArray,
     scene: Scene,
     conditions: Conditions,
-    methods: Sequence[str | Variant],
-    metrics: Callable[[Estimate, Truth], Metrics] = standard_metrics,
+    methods: Sequence[str | Method | Variant],
+    metrics: Measure = standard_metrics,
 ) -> list[Metrics]:
     """Simulate an MRI and a scan, fit the boundary, reconstruct by each method at each β, and measure.
 
     It is pure: `jit` and `vmap` it over keys and conditions. All the methods see the same noise, and share
     one fit of the boundary. The result has, for each method, its metrics and diagnostics with a first axis
-    for β.
+    for β. They include `boundary_error`, in emission voxels, and `fit_failed`.
     """
-    variants = tuple(Variant(method) if isinstance(method, str) else method for method in methods)
+    variants = tuple(method if isinstance(method, Variant) else Variant(method) for method in methods)
     beta = None if conditions.beta is None else jnp.atleast_1d(jnp.asarray(conditions.beta, float))
     conditions = jax.tree.map(lambda value: jnp.asarray(value, float), conditions._replace(beta=beta))
     return _experiment(key, scene, conditions, variants, metrics)
 
 
-@functools.partial(jit, static_argnames=("variants", "metrics"))
-def _experiment(
-    key: PRNGKeyArray,
-    scene: Scene,
-    conditions: Conditions,
-    variants: tuple[Variant, ...],
-    metrics: Callable[[Estimate, Truth], Metrics],
+def run_experiment(
+    key: PRNGKeyArray, scene: Scene, conditions: Conditions, variants: tuple[Variant, ...], metrics: Measure
 ) -> list[Metrics]:
     scan_key, boundary_key = jax.random.split(key)
-    counts = noisy_counts(scan_key, conditions.counts * scene.projections)
-    problem = Problem.of(counts, scene.projector, conditions.counts * scene.additive)
-    truth, priors = Truth.of(scene, conditions.counts), conditions.priors or Priors().exact_physics()
-
-    @functools.cache
-    def boundary_for(knots: int | None, estimator: str, registered: bool) -> Boundary:
-        if registered:
-            return slid_onto_scan(problem, boundary_for(knots, estimator, False))[0]
-        return simulate_boundary(boundary_key, scene, conditions, knots, estimator)
+    problem, betas = simulate_problem(scan_key, scene, conditions), conditions.beta
+    outline = functools.cache(functools.partial(outlined, boundary_key, scene, conditions, problem))
+    measure = functools.partial(with_diagnostics, metrics, truth=Truth.of(scene, conditions.counts))
 
     # Methods that differ only in their weights go through one copy of the solver, which compiles once.
     groups: dict[Any, list[tuple[int, Method, Prepared]]] = defaultdict(list)
     results: list[Metrics] = []
     for index, variant in enumerate(variants):
-        ideal = variant.method == "ideal"
-        method = method_named("plugin" if ideal else variant.method)
-        registered = variant.registered and not method.measures_itself
-        boundary = (
-            Boundary.exact(scene.outline)
-            if ideal
-            else boundary_for(variant.knots, variant.estimator, registered)
+        method, (boundary, of_boundary) = method_of(variant.method), outline(Outlining.of(variant))
+        prepared = prepared_for(boundary_key, scene, conditions, problem, boundary, variant)
+        groups[method.solver, method.has_beta, structure_and_shapes(prepared)].append(
+            (index, method, prepared)
         )
-        anatomy = (
-            simulate_anatomy(boundary_key, scene, conditions, boundary) if method.needs == "anatomy" else None
-        )
-        prepared, diagnostics = method.prepare(
-            problem,
-            SideInformation(boundary, anatomy),
-            Options(variant.scheme, iterations=variant.iterations, priors=priors),
-        )
-        groups[method.solver, structure_and_shapes(prepared)].append((index, method, prepared))
-        results.append(
-            {
-                name: jnp.broadcast_to(value, (1 if conditions.beta is None else len(conditions.beta),))
-                for name, value in diagnostics.items()
-            }
-        )
+        results.append(_for_each_beta(of_boundary, betas))
 
     for group in groups.values():
         indices, (method, *_), members = zip(*group, strict=True)
-        measured = _solve_all(method, members, problem, conditions.beta, lambda found: metrics(found, truth))
+        measured = _solve_all(method, members, problem, betas, measure)
         for position, index in enumerate(indices):
             results[index] |= {name: values[position] for name, values in measured.items()}
     return results
+
+
+_experiment = jit(run_experiment, static_argnames=("variants", "metrics"))
+
+
+def _for_each_beta(metrics: Metrics, betas: Float[Array, " beta"] | None) -> Metrics:
+    count = 1 if betas is None else len(betas)
+    return {name: jnp.broadcast_to(value, (count, *jnp.shape(value))) for name, value in metrics.items()}
 
 
 def _solve_all(
@@ -232,16 +208,12 @@ def _solve_all(
 
     def at_each_beta(prepared: Prepared) -> Metrics:
         def run(beta: Array | None) -> Metrics:
-            estimate = method.solve(problem, prepared, beta, Options())
-            return {
-                name: value for name, value in estimate.diagnostics.items() if jnp.ndim(value) == 0
-            } | measure(estimate)
+            return measure(method.solve(problem, prepared, beta, Options()))
 
-        if betas is not None and method.has_beta:
-            return jax.lax.map(run, betas)
-        count = 1 if betas is None else len(betas)
-        return {
-            name: jnp.broadcast_to(value, (count, *jnp.shape(value))) for name, value in run(None).items()
-        }
+        return (
+            jax.lax.map(run, betas)
+            if betas is not None and method.has_beta
+            else _for_each_beta(run(None), betas)
+        )
 
     return jax.lax.map(at_each_beta, stacked(members))

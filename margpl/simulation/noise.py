@@ -18,14 +18,18 @@ def noisy_image(key: PRNGKeyArray, image: Image, sd: Scalar) -> Image:
     return Image(image.values + sd * jax.random.normal(key, image.grid.shape), image.grid)
 
 
+def allowing_shape_error(boundary: Boundary, radial_sd: Scalar) -> Boundary:
+    """With independent errors in one spline's coefficients, of this radial RMS, in the factor's last columns."""
+    knots = len(boundary.shapes[0].coefficients)
+    columns = radial_sd * unit_knot_sd(boundary.ndim, knots) * jnp.eye(len(boundary.factor), knots)
+    return Boundary(boundary.shapes, jnp.concatenate([boundary.factor, columns], axis=1))
+
+
 def with_shape_error(key: PRNGKeyArray, boundary: Boundary, radial_sd: Scalar) -> Boundary:
-    """Draw independent errors in one spline's coefficients, of this radial RMS, and allow for them."""
-    (spline,) = boundary.shapes
+    """Draw those errors too."""
+    (spline,), factor = boundary.shapes, allowing_shape_error(boundary, radial_sd).factor
     knots = len(spline.coefficients)
-    sd = radial_sd * unit_knot_sd(boundary.ndim, knots)
-    moved = spline.reshaped(sd * jax.random.normal(key, (knots,)))
-    columns = sd * jnp.eye(len(boundary.factor), knots)
-    return Boundary((moved,), jnp.concatenate([boundary.factor, columns], axis=1))
+    return Boundary((spline.reshaped(factor[0, -knots] * jax.random.normal(key, (knots,))),), factor)
 
 
 def misregistered(key: PRNGKeyArray, boundary: Boundary, shift_sd: Scalar) -> Boundary:

@@ -1,13 +1,16 @@
 """A phantom in a scanner: everything about an experiment that is not random."""
 
 import math
+from collections.abc import Callable
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 from scipy import ndimage
 
+from margpl.boundary.level_set import Boundary
 from margpl.boundary.spline import Spline, dense_directions
+from margpl.compiling import compiling_hastily
 from margpl.errors import InputError
 from margpl.geometry.grid import Grid
 from margpl.geometry.image import Image, coarsen, resample
@@ -20,6 +23,7 @@ from margpl.projectors.spect import spect_projector, width_to_hold
 from margpl.projectors.spect_geometry import SpectGeometry
 from margpl.pytrees import pytree, static
 from margpl.simulation.phantoms import Phantom
+from margpl.uptake import uptake_gauge
 
 FINENESS = 2  # Data and the MRI are simulated with voxels this many times smaller.
 MRI_BLUR_VOXELS = 1.0
@@ -39,6 +43,7 @@ class Scene:
         additive: The part of them that is randoms and scatter, as the reconstructions are told it.
         activity: The true image, on the model's grid.
         region: The share of each of its voxels that is in the true region.
+        gauge: Σ gauge × image is an image's uptake, as it is read in the true region.
         true_mean: The true mean activity in the true region.
         outline: The true boundary.
         anatomy: The blurred MRI without noise, scaled so that the region is 1 above its surroundings.
@@ -50,6 +55,7 @@ class Scene:
     additive: Float[Array, "*view_and_bins"]
     activity: Float[Array, "*grid"]
     region: Float[Array, "*grid"]
+    gauge: Float[Array, "*grid"]
     true_mean: Float[Array, ""]
     outline: Spline
     anatomy: Image
@@ -63,7 +69,7 @@ def standard_geometry(ndim: int, size: int, views: int, voxel: float = 4.0) -> S
 
 def make_scene(
     phantom: Phantom,
-    geometry: SpectGeometry | PetGeometry,
+    geometry: SpectGeometry | PetGeometry | Projector,
     blur: Collimator | float | None = None,
     *,
     additive_share: float = 0.0,
@@ -72,17 +78,18 @@ def make_scene(
     """Put a phantom in a SPECT or PET scanner. A field of view with no position is centred on the activity.
 
     Args:
+        geometry: Or your own projector, whose grid places the phantom. It then also makes the data, from
+            its own voxels, so that the model is exact. The phantom's `mu` plays no part.
         blur: For SPECT a `Collimator` (default: a low-energy one). For PET a σ in mm (default: 2).
         additive_share: The share of the counts, from 0 to below 1, that are randoms and scatter.
         tabulate: Make a small 2D model a dense matrix: fastest for batches, but not for single runs.
     """
     if not 0 <= additive_share < 1:
         raise InputError(f"The additive share must be from 0 to below 1, not {additive_share}.")
-    geometry = geometry if geometry.centre else geometry.centred_on(phantom.activity.grid)
-    coarse, fine = (_model(phantom, geometry, blur, split) for split in (1, FINENESS))
+    coarse, fine, project = _models(phantom, geometry, blur)
     ndim = coarse.grid.ndim
     activity, region, anatomy = (
-        np.asarray(resample(image, fine.grid))
+        np.asarray(resample(image, fine))
         for image in (phantom.activity, phantom.region, phantom.anatomy or phantom.region)
     )
     if activity.min() < 0 or region.min() < 0 or region.max() > 1.001:
@@ -91,12 +98,7 @@ def make_scene(
         raise InputError(
             "The region has no activity in the field of view, so errors relative to it mean nothing."
         )
-    # Each coarse bin is the mean of its parts, in units of a voxel that is FINENESS times as wide.
-    parts = [
-        n for size, own in zip(fine.data_shape, coarse.data_shape, strict=True) for n in (own, size // own)
-    ]
-    projections = np.asarray(fine.forward(jnp.asarray(activity))).reshape(parts)
-    projections = projections.mean(axis=tuple(range(1, 2 * ndim, 2))) / FINENESS
+    projections, outline = project(activity), outline_of(Image(region, fine))
     total, additive = projections.sum() / (1 - additive_share), additive_share / projections.size
     activity = activity / total
 
@@ -107,13 +109,46 @@ def make_scene(
         additive=jnp.asarray(additive, float),
         activity=jnp.asarray(coarsen(activity, FINENESS, ndim)),
         region=jnp.asarray(coarsen(region, FINENESS, ndim)),
+        gauge=true_gauge(outline, coarse.grid),
         true_mean=jnp.asarray(phantom.mean_in_region() / total, float),
-        outline=outline_of(Image(region, fine.grid)),
+        outline=outline,
         anatomy=Image(
-            ndimage.gaussian_filter(anatomy / _edge_contrast(anatomy, region), MRI_BLUR_VOXELS), fine.grid
+            ndimage.gaussian_filter(anatomy / _edge_contrast(anatomy, region), MRI_BLUR_VOXELS), fine
         ),
-        anatomy_window=window_of(Image(region, fine.grid)),
+        anatomy_window=window_of(Image(region, fine)),
     )
+
+
+def true_gauge(outline: Spline, grid: Grid) -> Float[Array, "*grid"]:
+    with compiling_hastily():
+        return uptake_gauge(Boundary.exact(outline), grid).mean[0]
+
+
+def _models(
+    phantom: Phantom, geometry: SpectGeometry | PetGeometry | Projector, blur: Collimator | float | None
+) -> tuple[Projector, Grid, Callable[[np.ndarray], np.ndarray]]:
+    """The reconstructions' model, the finer grid, and what takes an image on that to the model's bins."""
+    if not isinstance(geometry, SpectGeometry | PetGeometry):
+        if blur is not None:
+            raise InputError("Your own projector has its own blur. Give none.")
+        own, ndim = geometry, geometry.grid.ndim
+        return (
+            own,
+            own.grid.refined(FINENESS),
+            lambda x: np.asarray(own.forward(jnp.asarray(coarsen(x, FINENESS, ndim)))),
+        )
+    geometry = geometry if geometry.centre else geometry.centred_on(phantom.activity.grid)
+    coarse, fine = (_model(phantom, geometry, blur, split) for split in (1, FINENESS))
+
+    def project(activity: np.ndarray) -> np.ndarray:
+        """Each coarse bin is the mean of its parts, in units of a voxel that is FINENESS times as wide."""
+        sizes = zip(fine.data_shape, coarse.data_shape, strict=True)
+        parts = np.asarray(fine.forward(jnp.asarray(activity))).reshape(
+            [n for size, own in sizes for n in (own, size // own)]
+        )
+        return parts.mean(axis=tuple(range(1, parts.ndim, 2))) / FINENESS
+
+    return coarse, fine.grid, project
 
 
 def _model(

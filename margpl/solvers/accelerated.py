@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 from numpy.typing import ArrayLike
@@ -11,11 +12,13 @@ from margpl.compiling import jit
 from margpl.numerics import divide
 from margpl.penalties.quadratic import LocalModel, Penalty, with_beta
 from margpl.projectors.projector import Projector
-from margpl.pytrees import repeat_while
+from margpl.pytrees import is_concrete, repeat_while
 from margpl.solvers import anderson
 from margpl.solvers.convergence import REMEMBERED_MOVES, move_size, remaining_error
 from margpl.solvers.epoch import epoch
 from margpl.solvers.likelihood import Likelihood, poisson_likelihood
+from margpl.solvers.line_search import best_fraction
+from margpl.solvers.optimum import Optimum, differentiable_image
 from margpl.solvers.result import Reconstruction
 from margpl.solvers.start import START_PASSES, Start, warm_start
 
@@ -24,7 +27,6 @@ PASSES_PER_ITERATION = 2
 MOST_ITERATIONS = 200
 TOLERANCE = 0.004
 LEAST_EXTRAPOLATED = 1 / 3  # Of a voxel's value, which keeps it positive.
-FRACTIONS_TRIED = (1.0, 0.5, 0.15)
 
 
 class State(NamedTuple):
@@ -68,7 +70,7 @@ def step(
 
     direction = jnp.maximum(mixed, LEAST_EXTRAPOLATED * swept) - image
     change = likelihood.projector.forward(direction)
-    fraction = _best_fraction(likelihood, model, state, direction, change)
+    fraction = best_fraction(likelihood, model, image, state.expected, direction, change)
     # A failure is first blamed on the extrapolation. Without one, the steps were too long.
     overshot = (fraction < 1) & ~is_extrapolated
     # Neither shorter steps nor a failed move may pass for convergence.
@@ -82,21 +84,6 @@ def step(
         iteration=state.iteration + 1,
     )
     return state, history._replace(length=jnp.where(overshot | (fraction == 0), 0, history.length))
-
-
-def _best_fraction(
-    likelihood: Likelihood,
-    penalty: LocalModel,
-    state: State,
-    direction: Float[Array, "*grid"],
-    change: Float[Array, "view *bins"],
-) -> Float[Array, ""]:
-    """How much of a move to make: 0 if none of those tried raises the objective. It needs no projection."""
-    slope, curvature = jnp.sum(penalty.gradient(state.image) * direction), penalty.quadratic.value(direction)
-    gains = [
-        likelihood.gain(state.expected, t * change) - t * slope - t**2 * curvature for t in FRACTIONS_TRIED
-    ]
-    return jnp.array([*FRACTIONS_TRIED, 0])[jnp.nanargmax(jnp.stack([*gains, 0]))]
 
 
 @jit
@@ -125,6 +112,9 @@ def reconstruct(
 ) -> Reconstruction:
     """Maximize ln f(Y|λ) − penalty(λ) over λ ≥ 0, where Y ~ Poisson(A λ + additive) (the paper's eq. 1).
 
+    The image can be differentiated, in either mode, by any array in the counts, the projector, the penalty
+    or the additive term. Each derivative takes one linear solve at the maximum.
+
     Args:
         additive: Expected counts that do not come from λ, such as scatter. Default: the scan's own
             scatter, if the projector is from `scan_projector`.
@@ -136,7 +126,11 @@ def reconstruct(
     """
     likelihood = poisson_likelihood(counts, projector, additive, subsets)
     start = warm_start(counts, projector, additive=additive) if start is None else start
-    return solve(likelihood, penalty, start, tolerance, max_iterations, progress)
+    if is_concrete(likelihood, penalty, start):
+        return solve(likelihood, penalty, start, tolerance, max_iterations, progress)
+    result = solve(*jax.lax.stop_gradient((likelihood, penalty, start)), tolerance, max_iterations, progress)
+    optimum = Optimum(likelihood, with_beta(penalty, penalty.beta), start.sensitivity > 0, result.image)
+    return result._replace(image=differentiable_image(optimum))
 
 
 def solve(

@@ -10,12 +10,12 @@ import numpy as np
 
 from margpl.boundary.level_set import Boundary
 from margpl.boundary.regions import RegionSizes, region_probability, region_sizes
+from margpl.compile_cache import keeping_compiled_code
 from margpl.errors import InputError
 from margpl.geometry.image import Image
 from margpl.io.images import write_image
 from margpl.io.results.boundaries import write_boundary
 from margpl.io.results.folders import results_folder
-from margpl.studies.compile_cache import keeping_compiled_code
 from margpl.studies.frames import require_one_frame, require_one_origin
 from margpl.studies.keys import BoundaryKeys, Marks, Regions, part
 from margpl.studies.placement import NO_MOTION

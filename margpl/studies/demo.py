@@ -13,7 +13,7 @@ from margpl.geometry.image import Image
 from margpl.io.scans.scan import Scan
 from margpl.reports.scan_result import ScanResult
 from margpl.simulation.demo import Patient, demo_patient
-from margpl.simulation.experiment import standard_metrics
+from margpl.simulation.metrics import standard_metrics
 from margpl.simulation.scene import LOW_ENERGY_COLLIMATOR
 from margpl.studies.files import holding, write_scan
 from margpl.studies.progress import SILENT, Progress

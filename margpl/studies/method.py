@@ -5,7 +5,7 @@ from typing import Any
 
 from margpl.errors import InputError
 from margpl.methods.problem import Options
-from margpl.methods.table import default_method, method_named
+from margpl.methods.table import as_method, default_method
 from margpl.penalties.schemes import SCHEMES
 from margpl.refine.priors import Priors
 from margpl.studies.regions import NONE_MARKED, has_regions
@@ -21,7 +21,7 @@ def _stated_errors(study: Study) -> dict[str, Any]:
 def method_name(study: Study) -> str:
     """The method, which must have what it needs."""
     name = study.method or default_method(has_regions(study))
-    method = method_named(name)
+    method = as_method(name)
     if method.needs == "anatomy" and not study.anatomy:
         raise InputError(f"The method '{name}' needs --anatomy FILE.")
     if not has_regions(study) and (method.needs == "boundary" or (study.anatomy and not study.method)):

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
+from margpl.compile_cache import keeping_compiled_code
 from margpl.errors import InputError
 from margpl.geometry.image import Image, resample
 from margpl.io.projections import write_projections
@@ -19,7 +20,6 @@ from margpl.projectors.pet import pet_projector
 from margpl.projectors.pet_geometry import PetGeometry
 from margpl.projectors.spect import spect_projector, width_to_hold
 from margpl.projectors.spect_geometry import SpectGeometry
-from margpl.studies.compile_cache import keeping_compiled_code
 from margpl.studies.frames import require_one_frame, require_one_origin
 from margpl.studies.keys import Corrections, ProjectKeys
 from margpl.studies.notes import on_position, on_writer

@@ -4,11 +4,11 @@ import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
+from margpl.compile_cache import keeping_compiled_code
 from margpl.errors import InputError
 from margpl.geometry.image import Image
 from margpl.reports.scan_result import ScanResult
 from margpl.reports.tables import Row, joined_rows
-from margpl.studies.compile_cache import keeping_compiled_code
 from margpl.studies.files import holding, write_study
 from margpl.studies.plan import Plan
 from margpl.studies.study import Study

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from margpl.compile_cache import keeping_compiled_code
 from margpl.errors import InputError, about
 from margpl.reports.scan_result import ScanResult
-from margpl.studies.compile_cache import keeping_compiled_code
 from margpl.studies.files import holding, write_study
 from margpl.studies.keys import with_files
 from margpl.studies.plan import Plan, plan

@@ -12,44 +12,66 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from margpl.compiling import jit
 from margpl.errors import InputError
+from margpl.pytrees import T
 from margpl.simulation.scene import Scene
 
 # On a CPU, larger batches than these fall out of the cache and gain nothing.
 CPU_BYTES, CPU_RUNS = 2**28, 50
 ACCELERATOR_RUNS = 1000
+RUNS = "runs"  # The name of the devices' axis.
 
 
-def batch_size(scene: Scene, variants: int, knots: int, runs: int) -> int:
+def batch_size(scene: Scene, knots: int, runs: int) -> int:
     """How many runs a device takes at once. It does not depend on how many devices there are."""
     grid, window = scene.projector.grid, scene.anatomy_window
-    floats = math.prod(grid.shape) * (60 + 8 * variants + 4 * knots) + 8 * math.prod(
-        scene.projector.data_shape
-    )
+    floats = math.prod(grid.shape) * (60 + 4 * knots) + 8 * math.prod(scene.projector.data_shape)
     floats += math.prod(window.shape) * knots * (grid.ndim + 6)
     memory = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
     budget, most = (memory // 4, ACCELERATOR_RUNS) if memory else (CPU_BYTES, CPU_RUNS)
     # At least eight batches, where there are enough runs, so that devices can share them and little is lost.
     size = max(1, min(budget // (4 * floats), most, max(math.ceil(runs / 8), 4)))
-    return math.ceil(runs / math.ceil(runs / size))
+    return math.ceil(runs / math.ceil(runs / size)) if runs else size
 
 
-def on_every_device(function: Callable[[Any, Any], Any], shared: Any) -> Callable[[Any], Any]:
-    """`function(shared, run)` for arrays of runs, which are split evenly between the devices.
+def _sharding(*axes: str) -> NamedSharding:
+    return NamedSharding(Mesh(np.array(jax.devices()), (RUNS,)), PartitionSpec(*axes))
 
-    Devices do not talk until the end, so none waits for another's slowest solve on the way.
+
+def _placed(tree: T, sharding: NamedSharding) -> T:
+    def one(leaf: Any) -> jax.Array:
+        array = np.asarray(leaf)
+        return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
+
+    return jax.tree.map(one, tree)
+
+
+def replicated(tree: T) -> T:
+    """With a copy on each device. Every process must give the same values."""
+    return _placed(tree, _sharding())
+
+
+def shared_out(runs: T) -> T:
+    """With the first axis split evenly between the devices."""
+    return _placed(runs, _sharding(RUNS))
+
+
+def gathered(runs: Any) -> Any:
+    """As NumPy arrays, whole, in every process."""
+    return (
+        jax.device_get(runs)
+        if jax.process_count() == 1
+        else multihost_utils.process_allgather(runs, tiled=True)
+    )
+
+
+def on_every_device(function: Callable[[Any, Any], T]) -> Callable[[Any, Any], T]:
+    """`function(shared, run)`, for what is `replicated` and for arrays of runs that are `shared_out`.
+
+    Devices do not talk on the way, so none waits for another's slowest solve.
     """
-    mesh, whole, split = Mesh(np.array(jax.devices()), ("runs",)), PartitionSpec(), PartitionSpec("runs")
-
-    def place(tree: Any, spec: PartitionSpec) -> Any:
-        def one(array: np.ndarray) -> jax.Array:
-            return jax.make_array_from_callback(array.shape, NamedSharding(mesh, spec), array.__getitem__)
-
-        return jax.tree.map(lambda leaf: one(np.asarray(leaf)), tree)
-
+    mesh, whole, split = _sharding().mesh, PartitionSpec(), PartitionSpec(RUNS)
     batched = jax.vmap(function, in_axes=(None, 0))
-    sharded = jax.shard_map(batched, mesh=mesh, in_specs=(whole, split), out_specs=split, check_vma=False)
-    compiled, everywhere = jit(sharded, out_shardings=NamedSharding(mesh, whole)), place(shared, whole)
-    return lambda runs: jax.tree.map(np.asarray, compiled(everywhere, place(runs, split)))
+    return jit(jax.shard_map(batched, mesh=mesh, in_specs=(whole, split), out_specs=split, check_vma=False))
 
 
 def from_leader(values: np.ndarray) -> np.ndarray:

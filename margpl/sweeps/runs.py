@@ -1,35 +1,47 @@
-"""A sweep's runs: the experiment function, batch by batch."""
+"""Running a sweep: which runs it has, and those that are still to do, batch by batch."""
 
 import dataclasses
-import math
-from collections.abc import Callable
+import functools
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 
-from margpl.penalties.schemes import SCHEMES
-from margpl.refine.priors import Priors
-from margpl.simulation.experiment import Conditions, Metrics, Variant, experiment
+from margpl.boundary.level_set import RIGID_PARAMETERS
+from margpl.compile_cache import keeping_compiled_code
+from margpl.methods.prediction import node_count
 from margpl.simulation.phantoms import Phantom
 from margpl.simulation.population.scene import patient_scene
 from margpl.simulation.scene import Scene, make_scene
-from margpl.sweeps.checkpoint import Batch, Checkpoint, identity
-from margpl.sweeps.config import PRIOR, Sweep
-from margpl.sweeps.devices import batch_size, failing_together, from_leader, on_every_device
+from margpl.simulation.variant import Variant, method_of
+from margpl.sweeps import first_format
+from margpl.sweeps.checkpoint import Checkpoint, Records, Run, read_manifest, resume
+from margpl.sweeps.config import Sweep
+from margpl.sweeps.devices import batch_size, failing_together, from_leader
+from margpl.sweeps.hessians import SharedHessians
+from margpl.sweeps.identity import series_digest, shared_by_all, variant_digest
+from margpl.sweeps.results import Runs
+from margpl.sweeps.size import require_sweep_fits
+from margpl.sweeps.stages import Columns, NoiseFreeStages, Place, Stages, Task
+from margpl.sweeps.table import Row
 
 Progress = Callable[[int, int], object]
 
 
-class Runs(NamedTuple):
-    """For each of `settings`, its metrics as arrays [cell, realisation, β]."""
+def sweep(config: Sweep, **options: Any) -> list[Row]:
+    """Run a sweep, and return its table: `run_sweep(config, **options).table()`.
 
-    config: Sweep
-    settings: list[dict[str, Any]]
-    metrics: list[dict[str, np.ndarray]]
+    Processes other than the first get no rows.
+    """
+    runs = run_sweep(config, **options)
+    return [] if runs is None else runs.table()
 
 
+@keeping_compiled_code()
 def run_sweep(
     config: Sweep,
     *,
@@ -38,113 +50,147 @@ def run_sweep(
     overwrite: bool = False,
     progress: Progress | None = None,
 ) -> Runs | None:
-    """Every run of a sweep. Realisation k has the same random key in every cell.
+    """Every run of a sweep; but None on each process except the first, where there are several.
 
     Args:
         phantom: Takes the place of the configuration's.
-        checkpoint: A folder in which to keep finished batches, and from which to resume.
+        checkpoint: A folder that keeps finished runs, so that only the others are computed.
         overwrite: Discard what that folder holds.
-        progress: Called with the number of runs that are done, and their total.
-
-    Returns:
-        The runs; but None on every process except the first, where there are several.
+        progress: Called with the number of simulated studies that are done, and their total.
     """
-    is_users = phantom is not None or bool(config.phantom.files)
-    scene, phantom = _scene(config, phantom)
-    settings, cells = config.settings(scene.outline.ndim), config.cells()
-    variants = [
-        Variant(
-            s["method"],
-            SCHEMES.get(s["weights"]),
-            s["knots"],
-            config.estimator,
-            config.em_iterations,
-            bool(config.registered),
-        )
-        for s in settings
-    ]
-    total = len(cells) * config.realisations
-
-    size = batch_size(scene, len(variants), max(s["knots"] for s in settings), total)
-    store = None
+    config = config if phantom is None else config.model_copy(update={"phantom": phantom})
+    store, released = None, None
     with failing_together():
+        require_sweep_fits(config)
+        scene, own_phantom = _scene(config)
         if checkpoint is not None and jax.process_index() == 0:
-            store = Checkpoint.open(
-                Path(checkpoint), identity(config, phantom if is_users else None), size, overwrite
-            )
-    size = int(from_leader(np.array(store.batch_size if store else size)))
+            folder = Path(checkpoint)
+            if (saved := read_manifest(folder)) and saved.version == 1 and not overwrite:
+                released = first_format.saved_metrics(folder, saved, config, own_phantom)
+            else:
+                for batch in first_format.batch_files(folder, saved) if saved and saved.batch_size else ():
+                    batch.unlink(missing_ok=True)
+                store = Checkpoint.open(folder, shared_by_all(config, own_phantom), overwrite)
+    settings, variants = zip(*config.settings(scene.outline.ndim), strict=True)
+    result = functools.partial(Runs, config, list(settings), scene)
+    if from_leader(np.array(released is not None)):
+        return result(released, [{} for _ in variants]) if released else None
 
-    batches = [store.load(index) if store else None for index in range(math.ceil(total / size))]
-    pending = np.flatnonzero(from_leader(np.array([batch is None for batch in batches])))
-    run_batches = _batch_runner(config, scene, variants, size)
-    for first in range(0, len(pending), jax.device_count()):
-        if progress:
-            progress((len(batches) - len(pending) + first) * size, total)
-        indices = pending[first : first + jax.device_count()]
-        for index, batch in zip(indices, run_batches(indices), strict=True):
-            batches[index] = batch
-            if store:
-                store.save(index, batch)
-    if progress:
-        progress(total, total)
+    # Without a checkpoint nothing is kept, so the user's functions need not be traced to know them again.
+    digests = {
+        v: variant_digest(v, config, scene) if store else str(i)
+        for i, v in enumerate(dict.fromkeys(variants))
+    }
+    hessians, knots = SharedHessians(scene), max(setting["knots"] for setting in settings)
+    nodes = node_count(knots + RIGID_PARAMETERS[scene.outline.ndim]) if config.predict else 0
+    predicted, simulated = (
+        _Grid(
+            stages(config, scene, hessians),
+            digests,
+            count,
+            batch_size(scene, knots, count * len(config.cells())),
+            report,
+        )
+        for stages, count, report in [(NoiseFreeStages, nodes, None), (Stages, config.realisations, progress)]
+    )
+    records = resume(
+        [*simulated.runs, *predicted.runs],
+        lambda missing: itertools.chain(simulated.compute(missing), predicted.compute(missing)),
+        store,
+    )
     if jax.process_index() > 0:
         return None
-
-    finished = list(filter(None, batches))
-    metrics: list[dict[str, np.ndarray]] = [{} for _ in variants]
-    for key in finished[0]:
-        variant, name = key.split(".", 1)
-        values = np.concatenate([batch[key] for batch in finished])[:total]
-        metrics[int(variant)][name] = values.reshape(len(cells), config.realisations, -1)
-    return Runs(config, settings, metrics)
+    return result(
+        *([grid.metrics(records, variant) for variant in variants] for grid in (simulated, predicted))
+    )
 
 
-def _scene(config: Sweep, phantom: Phantom | None) -> tuple[Scene, Phantom | None]:
+def _scene(config: Sweep) -> tuple[Scene, Phantom | None]:
+    """Also the phantom, if it is the user's."""
     chosen, scanner = config.phantom, config.scanner
-    if phantom is None and chosen.kind:
+    if not isinstance(chosen, Phantom) and chosen.kind:
         return patient_scene(
             chosen.kind, chosen.seed or 0, scanner.modality, chosen.volume_ml, chosen.contrast
         ), None
-    if phantom is None:
-        phantom, geometry = chosen.load(scanner)
+    if isinstance(chosen, Phantom):
+        phantom, is_own = chosen, True
     else:
-        geometry = scanner.geometry(phantom.activity.grid)
-    return make_scene(phantom, geometry, scanner.blur, additive_share=scanner.additive_share), phantom
+        phantom = chosen.on(config.projector.grid) if config.projector else chosen.load(scanner)[0]
+        is_own = bool(chosen.files)
+    if config.projector:
+        scene = make_scene(phantom, config.projector, additive_share=scanner.additive_share)
+    else:
+        geometry = scanner.geometry(phantom.activity.grid if is_own else None)
+        scene = make_scene(phantom, geometry, scanner.blur, additive_share=scanner.additive_share)
+    return scene, phantom if is_own else None
 
 
-def _batch_runner(
-    config: Sweep, scene: Scene, variants: list[Variant], size: int
-) -> Callable[[np.ndarray], list[Batch]]:
-    cells, priors = config.cells(), Priors() if config.phantom.kind else Priors().exact_physics()
+@dataclasses.dataclass(frozen=True)
+class _Grid:
+    """`count` runs of every task in every cell. A device takes `size` at once."""
 
-    def one_run(
-        shared: tuple[Scene, jax.Array | None, jax.Array], run: tuple[jax.Array, dict[str, jax.Array]]
-    ) -> list[Metrics]:
-        (scene, beta, seed), (realisation, cell) = shared, run
-        key = jax.random.fold_in(jax.random.key(seed), realisation)
-        swept: dict[str, Any] = {name: cell[PRIOR + name] for name in config.priors or ()}
-        others = {name: value for name, value in cell.items() if not name.startswith(PRIOR)}
-        return experiment(
-            key, scene, Conditions(beta, priors=dataclasses.replace(priors, **swept), **others), variants
-        )
+    stages: Stages
+    digests: dict[Variant, str]
+    count: int
+    size: int
+    progress: Progress | None
 
-    run_all = on_every_device(one_run, (scene, config.beta and np.array(config.beta), np.array(config.seed)))
+    def _tasks(self, variant: Variant) -> list[Task]:
+        """One for each β. They are all the same for a method that has none."""
+        has_beta = method_of(variant.method).has_beta
+        return [Task(variant, beta if has_beta else None) for beta in self.stages.config.beta or [None]]
 
-    def run_batches(indices: np.ndarray) -> list[Batch]:
-        # Spare devices and places repeat a run, so that every call has the same shape and compiles once.
-        runs = (np.resize(indices, jax.device_count())[:, None] * size + np.arange(size)).ravel()
-        cell, realisation = np.divmod(
-            runs.clip(max=len(cells) * config.realisations - 1), config.realisations
-        )
-        results = run_all(
-            (realisation, {name: np.array([cells[c][name] for c in cell]) for name in cells[0]})
-        )
-        flat = {
-            f"{v}.{name}": values for v, metrics in enumerate(results) for name, values in metrics.items()
+    @functools.cached_property
+    def _series(self) -> dict[tuple[int, Task], str]:
+        """By the cell's index and the task."""
+        config = self.stages.config
+        kind = {
+            "stages": type(self.stages).__name__,
+            "images": config.images,
+            "nodes": isinstance(self.stages, NoiseFreeStages) and self.count,
         }
-        return [
-            {key: values[i * size : (i + 1) * size] for key, values in flat.items()}
-            for i in range(len(indices))
-        ]
+        return {
+            (index, task): series_digest(variant=digest, beta=task.beta, cell=cell, **kind)
+            for index, cell in enumerate(config.cells())
+            for variant, digest in self.digests.items()
+            for task in self._tasks(variant)
+        }
 
-    return run_batches
+    @property
+    def runs(self) -> list[Run]:
+        return [Run(series, number) for series in self._series.values() for number in range(self.count)]
+
+    def compute(self, missing: set[Run]) -> Iterator[Records]:
+        """Simulated studies that lack the same tasks go into a batch together."""
+        lacking, groups = defaultdict(list), defaultdict(list)
+        for ((cell, task), series), number in itertools.product(self._series.items(), range(self.count)):
+            if Run(series, number) in missing:
+                lacking[cell, number].append(task)
+        for place, tasks in sorted(lacking.items(), key=lambda item: item[0]):
+            groups[tuple(tasks)].append(place)
+        cells, at_once = self.stages.config.cells(), self.size * jax.device_count()
+        total, report = len(cells) * self.count, self.progress or (lambda *_: None)
+        report(done := total - len(lacking), total)
+        for alike, places in groups.items():
+            for batch in (places[first : first + at_once] for first in range(0, len(places), at_once)):
+                # Spare places repeat runs, so that every batch has the same shape and compiles once.
+                indices, numbers = np.resize(batch, (at_once, 2)).T
+                values = {name: np.array([cells[index][name] for index in indices]) for name in cells[0]}
+                found = self.stages.run(Place(numbers, values), alike)
+                yield {
+                    Run(self._series[cell, task], number): {
+                        name: each[row] for name, each in found.get(task, {}).items()
+                    }
+                    for row, (cell, number) in enumerate(batch)
+                    for task in alike
+                }
+                report(done := done + len(batch), total)
+
+    def metrics(self, records: Records, variant: Variant) -> Columns:
+        """As arrays [cell, number, β]."""
+        shape = (len(self.stages.config.cells()), self.count, len(tasks := self._tasks(variant)))
+        found = [records[Run(self._series[cell, tasks[b]], number)] for cell, number, b in np.ndindex(shape)]
+        return {
+            name: np.array([record[name] for record in found]).reshape(*shape, *np.shape(first))
+            for name, first in (found[0].items() if found else ())
+        }

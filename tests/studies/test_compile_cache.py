@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from jax.experimental.compilation_cache import compilation_cache
 
-from margpl.studies import compile_cache, run
+from margpl import compile_cache
+from margpl.studies import run
 from tests.studies import support
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="the permissions are POSIX's")

@@ -8,7 +8,7 @@ from margpl.geometry.image import Image, resample
 from margpl.simulation.population.errors import InputErrors
 from margpl.simulation.population.scanners import FINENESS, GRID
 from margpl.simulation.population.study import draw_study
-from margpl.simulation.scene import MRI_BLUR_VOXELS, Scene, outline_of, window_of
+from margpl.simulation.scene import MRI_BLUR_VOXELS, Scene, outline_of, true_gauge, window_of
 
 
 def patient_scene(
@@ -21,14 +21,16 @@ def patient_scene(
     )
     fine, total = GRID.refined(FINENESS), float(study.expected.sum(dtype=float))
     region = Image(np.asarray(resample(study.mask, fine)), fine)
+    projector, outline = study.projector(), outline_of(region)
     return Scene(
-        projector=study.projector(),
+        projector=projector,
         projections=jnp.asarray(study.expected / total, float),
         additive=jnp.asarray(study.additive / total, float),
         activity=jnp.asarray(study.true_image.values / total, float),
         region=jnp.asarray(study.true_region.values, float),
+        gauge=true_gauge(outline, projector.grid),
         true_mean=jnp.asarray(study.true_mean / total, float),
-        outline=outline_of(region),
+        outline=outline,
         anatomy=Image(ndimage.gaussian_filter(region.values, MRI_BLUR_VOXELS), fine),
         anatomy_window=window_of(region),
     )
