@@ -21,6 +21,7 @@ from margpl.projectors.projector import Projector, is_list_mode
 from margpl.projectors.scaled import ScaledProjector
 from margpl.pytrees import is_concrete
 from margpl.refine.priors import Priors
+from margpl.solvers.accelerated import TOLERANCE
 from margpl.solvers.likelihood import additive_or_own
 from margpl.solvers.result import Reconstruction
 from margpl.solvers.start import Start, warm_start
@@ -101,6 +102,7 @@ class Options:
         progress: Called after each iteration. Not for use under `jit`.
         priors: Those of `refined`.
         parameters: The method's own, by name, such as the `knee` of `huber` and `tv`.
+        tolerance: As in `reconstruct`. `refined` keeps its own.
     """
 
     scheme: Scheme | None = None
@@ -111,6 +113,7 @@ class Options:
     progress: Callable[[Reconstruction], object] | None = None
     priors: Priors = dataclasses.field(default_factory=Priors)
     parameters: Mapping[str, Any] = dataclasses.field(default_factory=dict, hash=False)
+    tolerance: float = TOLERANCE
 
 
 class SideInformation(NamedTuple):

@@ -70,6 +70,7 @@ def solve_penalized(problem: Problem, penalty: Penalty, beta: Beta, options: Opt
         penalty,
         additive=problem.additive,
         start=choice.start,
+        tolerance=options.tolerance,
         max_iterations=options.iterations or MOST_ITERATIONS,
         subsets=options.subsets,
         progress=options.progress,

@@ -15,7 +15,7 @@ from margpl.errors import InputError
 from margpl.geometry.grid import Grid
 from margpl.geometry.image import Image, coarsen, resample
 from margpl.projectors.collimator import Collimator
-from margpl.projectors.matrix import as_matrix
+from margpl.projectors.matrix import as_matrix, without_unseen
 from margpl.projectors.pet import pet_projector
 from margpl.projectors.pet_geometry import PetGeometry
 from margpl.projectors.projector import Projector
@@ -104,7 +104,7 @@ def make_scene(
 
     small = tabulate and ndim == 2 and math.prod(coarse.grid.shape + coarse.data_shape) <= LARGEST_MATRIX
     return Scene(
-        projector=as_matrix(coarse) if small else coarse,
+        projector=without_unseen(as_matrix(coarse)) if small else coarse,
         projections=jnp.asarray(projections / total + additive),
         additive=jnp.asarray(additive, float),
         activity=jnp.asarray(coarsen(activity, FINENESS, ndim)),

@@ -4,6 +4,7 @@ That inverse is for uniform weights. Each copy corrects it for its own weakest p
 and takes it as the first guess of a projected L-BFGS. It changes how fast the maximum is reached, not where.
 """
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -14,25 +15,26 @@ from jaxtyping import Array, Float, Int
 from scipy import linalg
 
 from margpl.compiling import jit
-from margpl.numerics import divide, matmul
+from margpl.numerics import Scalar, divide, matmul
 from margpl.penalties.quadratic import LocalModel, Quadratic, Weights
+from margpl.projectors.matrix import MatrixProjector
 from margpl.pytrees import pytree
-from margpl.solvers.accelerated import TOLERANCE
 from margpl.solvers.convergence import move_size, remaining_error
 from margpl.solvers.likelihood import Likelihood
 from margpl.solvers.line_search import best_fraction
 from margpl.solvers.optimum import Linear, Optimum, Voxels
 from margpl.solvers.result import Reconstruction
 from margpl.solvers.start import START_PASSES, Start
+from margpl.solvers.waves import while_in_waves
 
 # Noise moves faint bins and voxels by more than their own size. So their curvature is taken at this share
 # of the mean above them.
 SOFTENING = 0.02
-WEAKEST_PAIRS = 128
+WEAKEST_PAIRS, BAND = 96, 512
 MOST_RELEASE = 0.999  # Of a pair's weight. The rest keeps the correction positive definite when rounded.
 LEAST_FACTOR = 0.05  # Of a voxel in one step, so that no bin with counts is left to expect none.
-MEMORY = 3
-MOST_ITERATIONS = 32
+MEMORY = 5
+MOST_ITERATIONS = 64
 
 
 @pytree
@@ -42,90 +44,98 @@ class SharedHessian:
     Attributes:
         image: The noise-free maximum, from which every copy starts.
         uniform: The penalty in the Hessian.
-        voxels, places: The voxels that are seen, and where each voxel is among those.
-        inverse: Over the voxels that are seen.
+        voxels: Those of the `inverse`. The others are nearly all on the bound, and the `diagonal` serves them.
+        places: Where each voxel is among those, or else their number.
+        band: The first rows of the inverse. Only pairs of their voxels are corrected for.
     """
 
     image: Voxels
     diagonal: Voxels
     uniform: Quadratic
-    voxels: Int[Array, " seen"]
+    voxels: Int[Array, " kept"]
     places: Int[Array, " voxel"]
-    inverse: Float[Array, "seen seen"]
+    inverse: Float[Array, "kept kept"]
+    band: Float[Array, "band kept"]
 
     @staticmethod
     def of(
-        information: Float[np.ndarray, "seen seen"],
-        noise_free: Optimum,
-        start: Start,
-        uniform: Weights,
-        counts: float,
+        data: "DataInformation", noise_free: Optimum, level: Scalar, uniform: Weights, counts: float
     ) -> "SharedHessian":
-        """From `data_information`, and the maximum of a noise-free scan of so many counts."""
-        field, shape = np.asarray(noise_free.field).ravel(), noise_free.image.shape
-        voxels, places = np.flatnonzero(field), np.maximum(np.cumsum(field) - 1, 0)
-        penalty, pinning = _penalty_and_pinning(noise_free, uniform, start.mean_activity, counts)
-        hessian, pairs = (
-            information.copy(),
-            2 * float(penalty.beta) * np.asarray(penalty.weights.values).ravel(),
-        )
+        """From the maximum of a noise-free scan of so many counts, whose mean activity is `level`."""
+        penalty, added = _penalty_and_diagonal(noise_free, uniform, level, counts)
+        diagonal, kept = data.diagonal + np.asarray(added), len(data.voxels)
+        places = np.full(diagonal.size, kept)
+        places[data.voxels] = np.arange(kept)
+        pairs = 2 * float(penalty.beta) * np.asarray(penalty.weights.values).ravel()
         first, second = (places[end] for end in _ends(np.flatnonzero(pairs), penalty.weights))
-        hessian[first, second] -= pairs[pairs != 0]
-        hessian[second, first] -= pairs[pairs != 0]
-        hessian[np.diag_indices(len(voxels))] += np.asarray(pinning).ravel()[voxels]
-        diagonal = np.diag(hessian)[places].reshape(shape)
-        image = np.asarray(noise_free.image) / counts
-        return SharedHessian(*jax.device_put((image, diagonal, penalty, voxels, places, _inverse(hessian))))
+        hessian, is_kept = data.matrix.copy(), np.maximum(first, second) < kept
+        for rows, columns in [(first, second), (second, first)]:
+            hessian[rows[is_kept], columns[is_kept]] -= pairs[pairs != 0][is_kept]
+        np.fill_diagonal(hessian, diagonal.ravel()[data.voxels])
+        image, inverse = np.asarray(noise_free.image) / counts, _inverse(hessian)
+        return SharedHessian(
+            *jax.device_put((image, diagonal, penalty, data.voxels, places, inverse, inverse[:BAND]))
+        )
 
     def preconditioner(self, weights: Weights, counts: Float[Array, ""]) -> Linear:
         """The product with nearly the inverse Hessian for these weights, in a scan of so many counts."""
-        uniform = self.uniform.weights
-        deficits, pairs = jax.lax.top_k(
-            (uniform.values - weights.values).ravel().clip(0), min(WEAKEST_PAIRS, self.image.size)
+        uniform, band = self.uniform.weights, len(self.band)
+        ends = self.places[np.stack(_ends(np.arange(uniform.values.size), uniform)) % self.image.size]
+        deficits = (uniform.values - weights.values).ravel().clip(0) * (ends.max(axis=0) < band)
+        deficits, pairs = jax.lax.top_k(deficits, min(WEAKEST_PAIRS, self.image.size))
+        (first, second), scale = (
+            ends[:, pairs] % band,
+            jnp.sqrt(2 * self.uniform.beta * MOST_RELEASE * deficits),
         )
-        first, second = (self.places[end % self.image.size] for end in _ends(pairs, uniform))
-        scale = jnp.sqrt(2 * self.uniform.beta * MOST_RELEASE * deficits)
-
-        def between(rows: Array) -> Array:
-            return self.inverse[rows[:, None], first] - self.inverse[rows[:, None], second]
-
+        across = self.band[first, :band] - self.band[second, :band]
         root = jnp.linalg.cholesky(
-            jnp.eye(len(scale)) - jnp.outer(scale, scale) * (between(first) - between(second))
+            jnp.eye(len(scale)) - jnp.outer(scale, scale) * (across[:, first] - across[:, second])
         )
 
         def apply(gradient: Voxels) -> Voxels:
             step = matmul(gradient.ravel()[self.voxels], self.inverse)
             tensions = scale * cho_solve((root, True), scale * (step[first] - step[second]))
-            step += matmul(
-                jnp.zeros_like(step).at[first].add(tensions).at[second].add(-tensions), self.inverse
-            )
-            return counts * step[self.places].reshape(gradient.shape)
+            step += matmul(jnp.zeros(band).at[first].add(tensions).at[second].add(-tensions), self.band)
+            others = divide(gradient, self.diagonal).ravel()
+            whole = jnp.where(self.places < len(step), step.at[self.places].get(mode="clip"), others)
+            return counts * whole.reshape(gradient.shape)
 
         return apply
 
 
-def data_information(
-    matrix: Float[np.ndarray, "bin seen"], expected: Float[np.ndarray, " bin"]
-) -> Float[np.ndarray, "seen seen"]:
-    """Aᵀ W A, which serves every β. `expected` sums to one."""
-    weighted = matrix * (np.sqrt(expected.clip(0)) / (expected + SOFTENING * expected.mean()))[:, None]
-    return weighted.T @ weighted
+class DataInformation(NamedTuple):
+    """Aᵀ W A among some voxels, and its diagonal in all of them. It serves every β."""
+
+    voxels: Int[np.ndarray, " kept"]
+    matrix: Float[np.ndarray, "kept kept"]
+    diagonal: Float[np.ndarray, "*grid"]
+
+    @staticmethod
+    def of(
+        projector: MatrixProjector,
+        expected: Float[np.ndarray, "view *bins"],
+        voxels: Int[np.ndarray, " kept"],
+    ) -> "DataInformation":
+        """`expected` sums to one. The voxels where the weights are likeliest to be cut come first."""
+        roots = np.sqrt(expected.clip(0)) / (expected + SOFTENING * expected.mean())
+        weighted = projector.whole() * roots.reshape(-1, 1)
+        kept, diagonal = weighted.take(voxels, axis=1), np.einsum("bv,bv->v", weighted, weighted)
+        return DataInformation(voxels, kept.T @ kept, diagonal.reshape(projector.grid.shape))
 
 
 @jit
-def _penalty_and_pinning(
-    noise_free: Optimum, uniform: Weights, level: Array, counts: float
+def _penalty_and_diagonal(
+    noise_free: Optimum, uniform: Weights, level: Scalar, counts: float
 ) -> tuple[Quadratic, Voxels]:
-    """For one count in all. The second includes the penalty's diagonal."""
+    """For one count in all. The diagonal is the penalty's, with the pinning of the bound."""
     penalty = Quadratic(uniform.within(noise_free.field), counts * noise_free.penalty.beta)
     return penalty, counts * noise_free.pinning(SOFTENING * level) + penalty.diagonal()
 
 
-def _ends(pairs: Int[np.ndarray | Array, " pair"], weights: Weights) -> tuple[Array, Array]:
+def _ends(pairs: Int[np.ndarray, " pair"], weights: Weights) -> tuple[np.ndarray, np.ndarray]:
     """The flat indices of the two voxels of some entries of the flattened weights."""
-    offset, first = divmod(pairs, weights.values[0].size)
-    strides = weights.strides if isinstance(pairs, np.ndarray) else jnp.asarray(weights.strides)
-    return first, first + strides[offset]
+    offset, first = divmod(pairs, math.prod(weights.values.shape[1:]))
+    return first, first + weights.strides[offset]
 
 
 def _inverse(matrix: Float[np.ndarray, "n n"]) -> Float[np.ndarray, "n n"]:
@@ -146,7 +156,10 @@ class Step(NamedTuple):
 
 
 class State(NamedTuple):
-    """`move` led to `image` from where the gradient was `gradient`. `steps` and `moves` have the newest first."""
+    """`move` led to `image` from where the gradient was `gradient`. `steps` and `moves` have the newest first.
+
+    `reach` is the share of a step that is tried. It falls after one that the bound turned downhill.
+    """
 
     image: Voxels
     expected: Float[Array, "view *bins"]
@@ -154,6 +167,7 @@ class State(NamedTuple):
     move: Voxels
     steps: tuple[Step, ...]
     moves: Float[Array, " move"]
+    reach: Float[Array, ""]
     iteration: Int[Array, ""]
 
 
@@ -175,6 +189,7 @@ def solve_shared(
     penalty: Quadratic,
     start: Start,
     counts: Float[Array, ""],
+    tolerance: float,
 ) -> Reconstruction:
     """As `reconstruct`, for a scan that expects so many counts, with the penalty's `shared.preconditioner`."""
     field, projector = start.sensitivity > 0, likelihood.projector
@@ -186,7 +201,9 @@ def solve_shared(
         is_free = field & (image * shared.diagonal / counts + gradient > 0)
         steps = (Step(state.move * is_free, (state.gradient - gradient) * is_free), *state.steps[:-1])
         proposal = _quasi_newton(steps, lambda each: first_guess(each * is_free), gradient * is_free)
-        direction = jnp.maximum(jnp.where(is_free, proposal, -image), (LEAST_FACTOR - 1) * image)
+        direction = jnp.maximum(
+            state.reach * jnp.where(is_free, proposal, -image), (LEAST_FACTOR - 1) * image
+        )
         change = projector.forward(direction)
         fraction = best_fraction(likelihood, model, image, state.expected, direction, change)
         return State(
@@ -195,26 +212,28 @@ def solve_shared(
             gradient=gradient,
             move=fraction * direction,
             steps=jax.tree.map(lambda each: each * (fraction > 0), steps),
-            moves=jnp.roll(state.moves, 1).at[0].set(move_size(direction, start)),
+            moves=jnp.roll(state.moves, 1).at[0].set(move_size(direction, start) / state.reach),
+            reach=jnp.where(fraction > 0, 1, state.reach / 4),
             iteration=state.iteration + 1,
         )
 
     image, none = counts * shared.image, jnp.zeros(shared.image.shape)
-    state = jax.lax.while_loop(
-        lambda state: (_error(state) > TOLERANCE) & (state.iteration < MOST_ITERATIONS),
+    state = while_in_waves(
+        lambda state: (_error(state) > tolerance) & (state.iteration < MOST_ITERATIONS),
         iterate,
         State(
             image,
-            likelihood.expected(image),
+            counts * projector.forward(shared.image) + likelihood.additive,
             none,
             none,
             (Step(none, none),) * MEMORY,
             jnp.zeros(MOST_ITERATIONS),
+            jnp.ones(()),
             jnp.zeros((), int),
         ),
     )
     return Reconstruction(
-        state.image, _error(state) <= TOLERANCE, START_PASSES + 0.5 + state.iteration, _error(state)
+        state.image, _error(state) <= tolerance, START_PASSES + 0.5 + state.iteration, _error(state)
     )
 
 

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, Str
 
 from margpl.boundary.spline import DEFAULT_KNOTS
 from margpl.errors import InputError
-from margpl.io.settings import Integer, NotNegative, Positive, Table, first_problem, one_of, read_toml
+from margpl.io.settings import Integer, NotNegative, Number, Positive, Table, first_problem, one_of, read_toml
 from margpl.methods.method import FROM_OPTIONS, Method
 from margpl.methods.problem import Estimate
 from margpl.methods.solving import require_refinable
@@ -21,6 +21,7 @@ from margpl.refine.priors import Priors
 from margpl.simulation.metrics import Metrics, Truth, standard_metrics
 from margpl.simulation.phantoms import Phantom
 from margpl.simulation.variant import Variant, method_of
+from margpl.solvers.accelerated import TOLERANCE
 from margpl.sweeps import own
 from margpl.sweeps.own import name_of
 from margpl.sweeps.scenes import PhantomSettings, ScannerSettings
@@ -98,6 +99,7 @@ class Sweep(Table, frozen=True):
     estimator: Annotated[str, one_of(*ESTIMATORS)] = "spline"
     registered: bool = False
     realisations: Annotated[Integer, Field(ge=0)] = 32
+    tolerance: Annotated[Number, Field(gt=0, le=0.1)] = TOLERANCE
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
     metrics: Annotated[Any, PlainValidator(own.own_metrics)] | None = None
     images: bool = False

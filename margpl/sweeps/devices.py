@@ -15,8 +15,8 @@ from margpl.errors import InputError
 from margpl.pytrees import T
 from margpl.simulation.scene import Scene
 
-# On a CPU, larger batches than these fall out of the cache and gain nothing.
-CPU_BYTES, CPU_RUNS = 2**28, 50
+# On a CPU, larger batches than these gain nothing.
+CPU_BYTES, CPU_RUNS = 2**29, 100
 ACCELERATOR_RUNS = 1000
 RUNS = "runs"  # The name of the devices' axis.
 
@@ -28,8 +28,8 @@ def batch_size(scene: Scene, knots: int, runs: int) -> int:
     floats += math.prod(window.shape) * knots * (grid.ndim + 6)
     memory = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
     budget, most = (memory // 4, ACCELERATOR_RUNS) if memory else (CPU_BYTES, CPU_RUNS)
-    # At least eight batches, where there are enough runs, so that devices can share them and little is lost.
-    size = max(1, min(budget // (4 * floats), most, max(math.ceil(runs / 8), 4)))
+    # At least four batches, where there are enough runs, so that devices can share them and little is lost.
+    size = max(1, min(budget // (4 * floats), most, max(math.ceil(runs / 4), 4)))
     return math.ceil(runs / math.ceil(runs / size)) if runs else size
 
 

@@ -147,6 +147,7 @@ class _Grid:
         kind = {
             "stages": type(self.stages).__name__,
             "images": config.images,
+            "tolerance": config.tolerance,
             "nodes": isinstance(self.stages, NoiseFreeStages) and self.count,
         }
         return {

@@ -147,7 +147,9 @@ class Stages:
     ) -> Metrics:
         (common, beta), (place, problem, prepared) = shared, run
         problem = _with_model(problem, common)
-        found = measured(solver(problem, prepared.model, beta, Options()), prepared)
+        found = measured(
+            solver(problem, prepared.model, beta, Options(tolerance=self.config.tolerance)), prepared
+        )
         return self.measure(found, Truth.of(common.scene, place.cell["counts"]), problem, prepared, None)
 
     def solve_shared(
@@ -158,7 +160,9 @@ class Stages:
         penalty = with_beta(prepared.model, problem.start.absolute_beta(beta))
         likelihood = poisson_likelihood(problem.counts, problem.projector, problem.additive)
         first_guess = hessian.preconditioner(penalty.weights.within(problem.start.sensitivity > 0), counts)
-        result = solve_shared(hessian, first_guess, likelihood, penalty, problem.start, counts)
+        result = solve_shared(
+            hessian, first_guess, likelihood, penalty, problem.start, counts, self.config.tolerance
+        )
         found = measured(penalized_estimate(result, penalty, beta), prepared)
         return self.measure(found, Truth.of(common.scene, counts), problem, prepared, first_guess)
 
