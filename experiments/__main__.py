@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Annotated
 
 import jax
+import matplotlib.style
 import typer
 
 from experiments.common import Run
@@ -25,7 +26,7 @@ SPEED = (
 )
 VALIDATION = (
     *("study", "priors", "patients", "mistakes", "transport", "real_regions", "harm"),
-    *("real_mri", "registration", "examples", "dicom_reader"),
+    *("learning", "prediction", "real_mri", "registration", "examples", "dicom_reader"),
 )
 FOLDERS = {"claims": CLAIMS, "benchmarks": (*SPEED, "sweep_speed", "pet_clinical"), "validation": VALIDATION}
 MODULES = {
@@ -42,6 +43,12 @@ def processor() -> str:
     )
 
 
+def draw(target: str, run: Run) -> None:
+    """A target's `main` only computes and stores. Its `draw`, if it has figures, only reads."""
+    if target in MODULES and hasattr(module := importlib.import_module(MODULES[target]), "draw"):
+        module.draw(run)
+
+
 def main(
     targets: Annotated[
         list[str] | None,
@@ -52,6 +59,10 @@ def main(
         bool, typer.Option("--quick", help="Tiny versions, which only show that it all runs.")
     ] = False,
     seed: int = 1,
+    redraw: Annotated[
+        bool, typer.Option("--redraw", help="Only draw the figures, from the data in --out. Default: all of them.")
+    ] = False,
+    style: Annotated[list[str] | None, typer.Option(help="A Matplotlib style's name or file.")] = None,
     peer_python: Annotated[
         Path | None, typer.Option(help="The Python of an environment with PyTomography.")
     ] = None,
@@ -88,24 +99,17 @@ def main(
         raise typer.BadParameter(f"There is no target {', '.join(unknown)}.")
     out = out or Path("results-quick" if quick else "results")
     out.mkdir(parents=True, exist_ok=True)
+    run = Run(out, quick, seed, peer_python, stir_python, data, part or (), cache, share, gate_python, release)
+    matplotlib.style.use(style or [])
+    if redraw:
+        for target in targets or [name for name in MODULES if (out / f"{name}.json").exists()]:
+            draw(target, run)
+        return
     hardware = {"processor": processor(), "cores": os.cpu_count(), "device": jax.devices()[0].device_kind}
     for target in [each for name in targets or CLAIMS for each in (SPEED if name == "speed" else [name])]:
         began = time.perf_counter()
-        importlib.import_module(MODULES[target]).main(
-            Run(
-                out,
-                quick,
-                seed,
-                peer_python,
-                stir_python,
-                data,
-                part or (),
-                cache,
-                share,
-                gate_python,
-                release,
-            )
-        )
+        importlib.import_module(MODULES[target]).main(run)
+        draw(target, run)
         seconds = round(time.perf_counter() - began)
         record = {
             "seed": seed,

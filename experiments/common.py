@@ -16,8 +16,7 @@ import margpl as mp
 from margpl.io.results.outputs import write_csv
 from margpl.plots.style import save_figure
 from margpl.simulation.scene import Scene
-from margpl.sweeps.runs import Runs, run_sweep
-from margpl.sweeps.table import Row, rms_and_error
+from margpl.sweeps.table import Row, at_best_beta, rms_and_error
 
 T = TypeVar("T")
 BOUNDARY_SD_LABEL = "boundary error (emission pixels of 4 mm)"
@@ -53,8 +52,8 @@ class Run:
         scanner = self.size({}, {"size": 32, "views": 12})
         return mp.Sweep(seed=self.seed, realisations=self.size(realisations, 4), scanner=scanner, **axes)
 
-    def sweep(self, **axes: Any) -> Runs:
-        runs = run_sweep(self.config(**axes))
+    def sweep(self, **axes: Any) -> mp.Runs:
+        runs = mp.run_sweep(self.config(**axes))
         assert runs is not None
         return runs
 
@@ -63,13 +62,27 @@ class Run:
         config = self.config()
         return mp.make_scene(*config.phantom.load(config.scanner))
 
-    def table(self, name: str, rows: Sequence[Row]) -> None:
+    def table(self, name: str, rows: Sequence[Row], digits: int = 4) -> None:
         def rounded(value: Any) -> Any:
-            return float(f"{value:.4g}") if isinstance(value, float | np.floating) else value
+            return float(f"{value:.{digits}g}") if isinstance(value, float | np.floating) else value
 
         write_csv(
             self.out / f"{name}.csv", [{key: rounded(value) for key, value in row.items()} for row in rows]
         )
+
+    def has_table(self, name: str) -> bool:
+        return (self.out / f"{name}.csv").exists()
+
+    def rows(self, name: str) -> list[Row]:
+        return mp.read_table(self.out / f"{name}.csv")
+
+    def keep(self, name: str, **arrays: Any) -> None:
+        """The images that a figure shows."""
+        np.savez_compressed(self.out / f"{name}.npz", **arrays)
+
+    def kept(self, name: str) -> dict[str, np.ndarray]:
+        with np.load(self.out / f"{name}.npz") as arrays:
+            return dict(arrays)
 
     def figure(self, name: str, figure: Figure) -> None:
         save_figure(figure, self.out / name)
@@ -87,19 +100,11 @@ def curve(
     axes: Axes, rows: Sequence[Mapping[str, Any]], x: str, y: str, scale: float = 1, **style: Any
 ) -> None:
     """Column `y` against column `x`, with bars of one standard error."""
-    xs, ys, errors = (np.array([row[key] for row in rows]) for key in (x, y, f"{y}_se"))
+    xs, ys, errors = (np.array([row[key] for row in rows], float) for key in (x, y, f"{y}_se"))
     axes.errorbar(xs, scale * ys, scale * errors, **{"marker": ".", "capsize": 2} | style)
 
 
-def at_best_beta(errors: np.ndarray) -> np.ndarray:
-    """Errors [realisation, β] at the best β. Each half of the realisations chooses it for the other."""
-    even, odd = errors[::2], errors[1::2]
-    return np.concatenate(
-        [own[:, np.mean(other**2, axis=0).argmin()] for own, other in [(even, odd), (odd, even)]]
-    )
-
-
-def best_beta_rows(runs: Runs) -> list[Row]:
+def best_beta_rows(runs: mp.Runs) -> list[Row]:
     return [
         setting
         | cell

@@ -1,114 +1,89 @@
 """`refined` and its rivals on the population of simulated patients. It can resume, one part at a time."""
 
 import functools
-import math
+import json
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 from rich.progress import track
 
 import margpl as mp
 from experiments.common import Run, select
-from experiments.validation.study import (
-    cache,
-    corrections,
-    figure,
-    penalized,
-    refined,
-    scores,
-    tables,
-    targets,
-)
-from experiments.validation.study.cases import DEVELOPMENT, POPULATION, REFERENCE, draw_case, truth_of
+from experiments.validation.study import corrections, figure, penalized, refined, scores, tables, targets
+from experiments.validation.study.cases import draw_case, truth_of
+from experiments.validation.study.parts import PARTS
+from margpl.sweeps import checkpoint
 from margpl.sweeps.table import Row
 
 QUICK_STUDIES = 1
-
-
-class Part(NamedTuple):
-    """How many studies of each group, and patterns for the files whose code decides the numbers."""
-
-    studies: dict[str, int]
-    sources: tuple[str, ...]
-
-
-EVERY_STUDY = {POPULATION: 600, REFERENCE: 40}
-PATIENTS = ("experiments/validation/study/cases.py", "margpl/simulation/population/*.py")
-# The rivals also use the projectors and solvers. If what those compute changes, delete the rivals' runs.
-RIVALS = (*PATIENTS, "margpl/rivals/*.py", "margpl/methods/registering.py")
-PENALIZED = (*RIVALS, "experiments/validation/study/penalized.py")
-PARTS = {
-    "corrections": Part(
-        EVERY_STUDY,
-        (*RIVALS, "experiments/validation/study/corrections.py", "margpl/methods/partial_volume.py"),
-    ),
-    "tuning": Part({DEVELOPMENT: 10}, PENALIZED),
-    "penalized": Part({POPULATION: 75}, PENALIZED),
-    "refined": Part(EVERY_STUDY, (*PATIENTS, "experiments/validation/study/refined.py", "margpl/**/*.py")),
-}
-
-
-def keys_of(run: Run, part: str) -> list[cache.Key]:
-    return [
-        cache.Key(run.seed, part, group, number)
-        for group, count in PARTS[part].studies.items()
-        for number in range(run.size(count, QUICK_STUDIES))
-    ]
+DIGITS = 6
 
 
 def cache_of(run: Run) -> Path:
     return run.cache or run.out / "unfinished"
 
 
-def estimator_of(
-    run: Run, part: str, done: dict[cache.Key, list[Row]]
-) -> Callable[[mp.SimulatedStudy], list[Row]]:
+def checkpoint_of(run: Run) -> checkpoint.Checkpoint:
+    return checkpoint.Checkpoint.open(cache_of(run) / f"study-{run.seed}", {"seed": run.seed})
+
+
+def studies_of(run: Run, part: str) -> dict[checkpoint.Run, str]:
+    """Each one's group."""
+    code = PARTS[part].code()
+    return {
+        checkpoint.Run(f"{part} {group} {code}", number): group
+        for group, count in PARTS[part].studies.items()
+        for number in range(run.size(count, QUICK_STUDIES))
+    }
+
+
+def finished_rows(run: Run, part: str) -> list[Row]:
+    """Of the studies that this code has done. A value that is missing or not finite is left out."""
+    studies = studies_of(run, part)
+    done = checkpoint_of(run).load(studies)
+    print(f"{part}: {len(done)} of {len(studies)} studies are done.")
+    return [
+        {name: value for name, value in row.items() if value is not None}
+        for study in studies
+        if study in done
+        for row in json.loads(str(done[study]["rows"]), parse_constant=lambda _: None)
+    ]
+
+
+def estimator_of(run: Run, part: str) -> Callable[[mp.SimulatedStudy], list[Row]]:
     if part == "tuning":
         return functools.partial(penalized.penalized, settings=penalized.SETTINGS_TRIED)
     if part == "penalized":
-        if any(key not in done for key in keys_of(run, "tuning")):
+        tried = finished_rows(run, "tuning")
+        if len(set(map(scores.study_of, tried))) < len(studies_of(run, "tuning")):
             sys.exit("The penalized rivals have no settings yet. Run the part 'tuning' first.")
-        tuning = tables.tuning_rows([row for key in keys_of(run, "tuning") for row in done[key]])
-        settings = {row["method"]: [row["setting"]] for row in select(tuning, chosen=True)}
+        settings = {row["method"]: [row["setting"]] for row in select(tables.tuning_rows(tried), chosen=True)}
         return functools.partial(penalized.penalized, settings=settings)
     return {"corrections": corrections.corrections, "refined": refined.refined}[part]
 
 
 def run_part(run: Run, part: str) -> None:
     """Run this process's share of the studies, but for those that the same code has done already."""
-    code, done = cache.fingerprint(PARTS[part].sources), cache.load(cache_of(run), run.out, run.seed)
-    estimates, (index, processes) = estimator_of(run, part, done), run.share
-    own = keys_of(run, part)[index - 1 :: processes]
-    for key in track([key for key in own if key not in done or done[key][0]["code"] != code], part):
-        study, began = draw_case(key.seed, key.group, key.number), time.process_time()
-        rows = estimates(study)
-        common = {"code": code, "cpu_seconds": round(time.process_time() - began, 2)} | truth_of(study)
-        cache.save(cache_of(run), key, [common | row for row in rows])
+    estimates, studies, (index, processes) = estimator_of(run, part), studies_of(run, part), run.share
 
+    def compute(missing: set[checkpoint.Run]) -> Iterator[checkpoint.Records]:
+        for each in track(sorted(missing), part):
+            study, began = draw_case(run.seed, studies[each], each.number), time.process_time()
+            rows = estimates(study)
+            labels = {"seed": run.seed, "part": part, "group": studies[each], "number": each.number}
+            common = labels | {"cpu_seconds": round(time.process_time() - began, 2)} | truth_of(study)
+            yield {each: {"rows": json.dumps([common | row for row in rows], default=float)}}
 
-def finished_runs(run: Run) -> list[Row]:
-    """Says what is missing or out of date, and refuses parts that were run on different patients."""
-    done, runs = cache.load(cache_of(run), run.out, run.seed), []
-    for part in PARTS:
-        keys, code = keys_of(run, part), cache.fingerprint(PARTS[part].sources)
-        own = [done[key] for key in keys if key in done]
-        outdated = sum(rows[0]["code"] != code for rows in own)
-        print(f"{part}: {len(own)} of {len(keys)} studies are done, {outdated} by code that has changed.")
-        runs += [row for rows in own for row in rows]
-    for (group, number), same in scores.split(runs, scores.study_of).items():
-        if not all(math.isclose(row["true_total"], same[0]["true_total"], rel_tol=1e-3) for row in same):
-            sys.exit(f"The parts differ on the truth of {group} study {number}. Run the outdated ones again.")
-    return runs
+    checkpoint.resume(list(studies)[index - 1 :: processes], compute, checkpoint_of(run))
 
 
 def report(run: Run) -> None:
-    runs = finished_runs(run)
+    runs = [row for part in PARTS for row in finished_rows(run, part)]
     if not runs:
-        sys.exit(f"No study of seed {run.seed} is done.")
-    cache.write_table(run.out, runs)
+        sys.exit(f"This code has done no study of seed {run.seed}.")
+    run.table("study_runs", runs, DIGITS)
     judged = select(runs, method="refined")
     errors, intervals = tables.error_rows(runs), tables.interval_rows(judged)
     for name, rows in {
@@ -120,8 +95,12 @@ def report(run: Run) -> None:
     }.items():
         if rows:
             run.table(name, rows)
-    if errors:
-        run.figure("study", figure.draw(errors, intervals))
+
+
+def draw(run: Run) -> None:
+    if run.has_table("study"):
+        intervals = run.rows("study_intervals") if run.has_table("study_intervals") else []
+        run.figure("study", figure.draw(run.rows("study"), intervals))
 
 
 def main(run: Run) -> None:

@@ -24,7 +24,7 @@ def _colour(method: str) -> str:
 
 def _by_kind(axes: Axes, rows: Sequence[Row], column: str, **style: Any) -> None:
     if rows := [row for row in rows[::-1] if row["group"] in KINDS]:
-        values, spreads = (100 * np.array([row[name] for row in rows]) for name in (column, f"{column}_se"))
+        values, spreads = (100 * np.array([row[name] for row in rows], float) for name in (column, f"{column}_se"))
         axes.errorbar(values, [row["group"] for row in rows], xerr=spreads, **style)
 
 
@@ -34,7 +34,7 @@ def draw(errors: Sequence[Row], intervals: Sequence[Row]) -> Figure:
         key = f"{quantity}_rmse"
         for row in sorted(select(errors, group=group), key=lambda row: -row[key]):
             label = f"{row['method']} ({row['runs']})"
-            axes.barh(label, 100 * row[key], xerr=100 * row[f"{key}_se"], color=_colour(row["method"]))
+            axes.barh(label, 100 * row[key], xerr=100 * (row[f"{key}_se"] or 0), color=_colour(row["method"]))
         axes.set(xlabel=f"RMS error (% of {unit})", title=f"The {quantity} of {group} regions (runs)")
 
     for axes, quantity in zip(figure.axes[3:], QUANTITIES, strict=False):

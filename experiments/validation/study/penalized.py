@@ -8,9 +8,9 @@ import numpy as np
 
 import margpl as mp
 from experiments.validation.study.cases import scored
-from margpl.methods import models
 from margpl.methods.registering import SUBSETS, body_share
-from margpl.methods.table import METHODS, Prepared
+from margpl.methods.method import Prepared
+from margpl.methods.table import METHODS
 from margpl.rivals.compartments import Compartments
 from margpl.rivals.wide_volume import wide_volume_means
 from margpl.sweeps.table import Row
@@ -47,9 +47,9 @@ def penalized(study: mp.SimulatedStudy, settings: Mapping[str, Sequence[float]])
     boundary, anatomy, _ = mp.register_to_scan(problem, study.boundary(), study.anatomy)
     gauge, regions = uptake_gauge(boundary, grid), Compartments.of(boundary, grid, body_share(problem))
     sides = {None: None, "boundary": boundary, "anatomy": mp.resample(anatomy, grid)}
-    rows, scale = [], models.Scale(problem.projector, problem.start.mean_activity, gauge)
+    rows = []
     for method, own_settings in settings.items():
-        model, _ = METHODS[method].model(sides[METHODS[method].needs], scale, SOLVER)
+        model = METHODS[method].penalty(sides[METHODS[method].needs], problem)
         for setting in own_settings:
             result = _solve(method, problem, model, setting)
             converged = bool(result.converged) if METHODS[method].has_beta else None
