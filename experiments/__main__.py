@@ -26,7 +26,7 @@ SPEED = (
 )
 VALIDATION = (
     *("study", "priors", "patients", "mistakes", "transport", "real_regions", "harm"),
-    *("learning", "prediction", "real_mri", "registration", "examples", "dicom_reader"),
+    *("prediction", "real_mri", "registration", "examples", "dicom_reader"),
 )
 FOLDERS = {"claims": CLAIMS, "benchmarks": (*SPEED, "sweep_speed", "pet_clinical"), "validation": VALIDATION}
 MODULES = {
@@ -60,7 +60,8 @@ def main(
     ] = False,
     seed: int = 1,
     redraw: Annotated[
-        bool, typer.Option("--redraw", help="Only draw the figures, from the data in --out. Default: all of them.")
+        bool,
+        typer.Option("--redraw", help="Only draw the figures, from the data in --out. Default: all of them."),
     ] = False,
     style: Annotated[list[str] | None, typer.Option(help="A Matplotlib style's name or file.")] = None,
     peer_python: Annotated[
@@ -99,7 +100,9 @@ def main(
         raise typer.BadParameter(f"There is no target {', '.join(unknown)}.")
     out = out or Path("results-quick" if quick else "results")
     out.mkdir(parents=True, exist_ok=True)
-    run = Run(out, quick, seed, peer_python, stir_python, data, part or (), cache, share, gate_python, release)
+    run = Run(
+        out, quick, seed, peer_python, stir_python, data, part or (), cache, share, gate_python, release
+    )
     matplotlib.style.use(style or [])
     if redraw:
         for target in targets or [name for name in MODULES if (out / f"{name}.json").exists()]:

@@ -5,7 +5,7 @@ import functools
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -18,7 +18,6 @@ from margpl.plots.style import save_figure
 from margpl.simulation.scene import Scene
 from margpl.sweeps.table import Row, at_best_beta, rms_and_error
 
-T = TypeVar("T")
 BOUNDARY_SD_LABEL = "boundary error (emission pixels of 4 mm)"
 
 
@@ -41,7 +40,7 @@ class Run:
             sys.exit("Give --data: the folder that holds the public data, such as ibsi-sarcoma.")
         return self.data.resolve()
 
-    def size(self, full: T, quick: T) -> T:
+    def size[T](self, full: T, quick: T) -> T:
         return quick if self.quick else full
 
     def keys(self, full: int) -> jax.Array:

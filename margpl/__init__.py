@@ -48,7 +48,7 @@ from margpl.projectors.spect import spect_projector
 from margpl.projectors.spect_geometry import SpectGeometry
 from margpl.projectors.spread import spread_over_devices
 from margpl.refine.priors import Priors
-from margpl.simulation.experiment import Conditions, experiment
+from margpl.simulation.experiment import Conditions, experiment, simulate_boundary
 from margpl.simulation.metrics import standard_metrics
 from margpl.simulation.phantoms import Lesion, Phantom
 from margpl.simulation.population.errors import InputErrors
@@ -151,6 +151,7 @@ __all__ = [
     "run_study",
     "run_sweep",
     "scan_projector",
+    "simulate_boundary",
     "snap_to_edges",
     "spect_projector",
     "spread_over_devices",

@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 
-from margpl.pytrees import T, is_concrete
+from margpl.pytrees import is_concrete
 
 _HASTY = "jax_disable_most_optimizations"
 
@@ -18,14 +18,12 @@ def is_transformed(*trees: Any) -> bool:
 
 
 def _options() -> tuple[tuple[str, Any], ...]:
-    if jax.default_backend() != "cpu":
-        return ()
-    if not jax.config.values[_HASTY]:  # LLVM's first level takes half the time, and its code is as fast.
-        return (("xla_backend_optimization_level", 1),)
-    return (("xla_cpu_use_fusion_emitters", False),) * jax.__version__.startswith("0.10.")
+    """LLVM's first level takes half the time, and its code is as fast."""
+    is_usual = jax.default_backend() == "cpu" and not jax.config.values[_HASTY]
+    return (("xla_backend_optimization_level", 1),) * is_usual
 
 
-def jit(function: Callable[..., T], **settings: Any) -> Callable[..., T]:
+def jit[T](function: Callable[..., T], **settings: Any) -> Callable[..., T]:
     @functools.cache
     def compiled(options: tuple[tuple[str, Any], ...]) -> Callable[..., Any]:
         return jax.jit(function, compiler_options=dict(options), **settings)

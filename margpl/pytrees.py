@@ -3,13 +3,11 @@
 import dataclasses
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, TypeVar, dataclass_transform
+from typing import Any, dataclass_transform
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
-
-T = TypeVar("T")
 
 
 def static(**options: Any) -> Any:
@@ -18,7 +16,7 @@ def static(**options: Any) -> Any:
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(static,))
-def pytree(cls: type[T]) -> type[T]:
+def pytree[T](cls: type[T]) -> type[T]:
     """Make a class a frozen dataclass whose fields, unless `static`, are traced."""
     return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True)(cls))
 
@@ -28,12 +26,12 @@ def is_concrete(*trees: Any) -> bool:
     return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
-def stacked(trees: Sequence[T]) -> T:
+def stacked[T](trees: Sequence[T]) -> T:
     """One tree, whose arrays have a new first axis."""
     return jax.tree.map(lambda *leaves: jnp.stack(leaves), *trees)
 
 
-def unstacked(tree: T) -> list[T]:
+def unstacked[T](tree: T) -> list[T]:
     leaves, structure = jax.tree.flatten(tree)
     return [jax.tree.unflatten(structure, each) for each in zip(*leaves, strict=True)]
 
@@ -44,7 +42,7 @@ def structure_and_shapes(tree: Any) -> Hashable:
     return structure, tuple(map(jnp.shape, leaves))
 
 
-def map_alike(function: Callable[..., T], *arguments: Sequence[Any]) -> list[T]:
+def map_alike[T](function: Callable[..., T], *arguments: Sequence[Any]) -> list[T]:
     """`map`, for which `function` compiles once for each shape of its arguments, however many there are.
 
     Under `jit` those of one shape are stacked. Outside, a jitted `function` serves any number of them.
@@ -61,7 +59,7 @@ def map_alike(function: Callable[..., T], *arguments: Sequence[Any]) -> list[T]:
     return [results[index] for index in range(len(calls))]
 
 
-def repeat_while(condition: Callable[[T], bool | Bool[Array, ""]], body: Callable[[T], T], state: T) -> T:
+def repeat_while[T](condition: Callable[[T], bool | Bool[Array, ""]], body: Callable[[T], T], state: T) -> T:
     """`lax.while_loop`, which outside `jit` runs in Python, so that the body's parts compile one by one."""
     while is_concrete(state):
         if not is_concrete(goes_on := condition(state)):
@@ -72,7 +70,7 @@ def repeat_while(condition: Callable[[T], bool | Bool[Array, ""]], body: Callabl
     return jax.lax.while_loop(condition, body, state)
 
 
-def unfused(compute: Callable[[], T], index: Int[Array, ""]) -> T:
+def unfused[T](compute: Callable[[], T], index: Int[Array, ""]) -> T:
     """A branch that is always taken, since `index` is not negative, and whose result is stored.
 
     XLA would fuse across anything less, and so gather values and not rows, or compute them many times over.

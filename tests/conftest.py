@@ -8,9 +8,8 @@ import pytest
 
 from margpl.cli import main
 
-# The tests' time goes to compiling, which these flags halve. The second is only in the 0.10 releases.
-QUICK_COMPILING = ["--xla_backend_optimization_level=1", "--xla_cpu_use_fusion_emitters=false"]
-os.environ.setdefault("XLA_FLAGS", " ".join(QUICK_COMPILING[: 1 + jax.__version__.startswith("0.10.")]))
+# The tests' time goes to compiling, which this flag halves.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
 
 MEMORY_MAPS = Path("/proc/self/maps")
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"

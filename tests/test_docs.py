@@ -71,6 +71,19 @@ def test_the_page_on_extending():
     assert result.converged and float(result.image.mean()) == pytest.approx(20, rel=0.02)
 
 
+def test_the_page_on_gradients():
+    names = run(*blocks("docs/gradients.md", "python"))
+    assert names["loss"](names["learned"], *names["fresh"])[0] < 0.95 * names["best_of_grid"]
+    assert 0 < names["uptake"].sd[0] < 0.1 * names["uptake"].mean[0]
+
+
+def test_a_users_own_penalty_in_a_sweep():
+    (example,) = blocks("docs/sweeps.md", "python")
+    best = run(example)["best"]
+    assert example.count("\n") < 30 and Path("mine.png").exists()
+    assert best["beta"] == "best" and best["rmse_difference"] < 0 and best["rmse_p"] < 0.05
+
+
 def test_the_pages_on_projections_and_pet():
     write_nm(Path("export"), np.ones((4, 6, 3)), mp.SpectGeometry.circular(4, 6, 3, 10.0, 100.0))
     factor = run(*blocks("docs/projections.md", "python"))["to_bq_per_ml"]

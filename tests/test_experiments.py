@@ -1,6 +1,9 @@
 import csv
 import json
+import shutil
+from pathlib import Path
 
+import matplotlib
 import pytest
 
 from experiments.__main__ import CLAIMS, main
@@ -21,3 +24,16 @@ def test_each_claim_regenerates_in_quick_mode(tmp_path, target):
             float(value) for row in csv.DictReader(file) for key, value in row.items() if key.endswith("_se")
         ]
     assert max(errors) > 0
+
+
+def test_every_figure_redraws_from_stored_data_in_the_users_style(tmp_path, compilations):
+    results = Path(__file__).parents[1] / "results"
+    out = shutil.copytree(
+        results, tmp_path / "out", ignore=shutil.ignore_patterns("*.png", "*.pdf", "unfinished")
+    )
+    (tmp_path / "mine.mplstyle").write_text("savefig.dpi: 20\nsavefig.facecolor: red\n")
+    with matplotlib.rc_context():
+        main(out=out, redraw=True, style=[str(tmp_path / "mine.mplstyle")])
+    assert {path.name for path in out.glob("*.png")} == {path.name for path in results.glob("*.png")}
+    assert all(matplotlib.image.imread(path)[0, 0, :3].tolist() == [1, 0, 0] for path in out.glob("*.png"))
+    assert not compilations

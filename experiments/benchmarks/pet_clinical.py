@@ -15,7 +15,7 @@ from margpl.io.interfile.sinograms import write_sinogram
 from margpl.projectors.pet import pet_projector
 from margpl.projectors.pet_geometry import PetGeometry
 from margpl.simulation.phantoms import WATER_PER_CM, Phantom
-from margpl.sweeps.config import PET_WATER_PER_CM
+from margpl.sweeps.scenes import PET_WATER_PER_CM
 
 FIELD_MM, BLUR_MM, TRUES_PER_BIN, RANDOMS_PER_BIN = 358.8, 1.9, 1.0, 0.3
 

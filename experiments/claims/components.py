@@ -74,8 +74,11 @@ def main(run: Run) -> None:
         )
     run.table("components", rows)
 
-    figure = new_figure(1, 2, (4.4, 4.0), sharey=True)
+
+def draw(run: Run) -> None:
+    rows, figure = run.rows("components"), new_figure(1, 2, (4.4, 4.0), sharey=True)
     *sampled, closed_form = rows
+    shares = {row["average"]: row["variance_kept"] for row in rows if row["variance_kept"]}
     names = list(dict.fromkeys(row["average"] for row in sampled))
     for axes, cost, label in zip(
         figure.axes, ("weight_maps", "ms"), ("weight maps averaged", "time (ms)"), strict=True

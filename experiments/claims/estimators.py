@@ -44,7 +44,9 @@ def main(run: Run) -> None:
             )
     run.table("estimators", rows)
 
-    figure = new_figure(1, 2, (4.2, 3.4))
+
+def draw(run: Run) -> None:
+    rows, figure = run.rows("estimators"), new_figure(1, 2, (4.2, 3.4))
     panels = {
         "bias_pixels": ("mean bias of the radius (MRI pixels)", 0),
         "sd_over_bound": ("SD / Cramér-Rao bound", 1),

@@ -6,7 +6,7 @@ import numpy as np
 import margpl as mp
 from experiments.common import Run, curve, select, with_error
 from margpl.plots.style import METHOD_COLOURS, new_figure
-from margpl.simulation.experiment import Metrics, Truth, standard_metrics
+from margpl.simulation.metrics import Metrics, Truth, standard_metrics
 from margpl.sweeps.table import mean_and_error, rms_and_error
 
 SDS = (0.25, 1.0, 2.0)
@@ -51,7 +51,9 @@ def main(run: Run) -> None:
             rows.append(row | {"not_converged": int(np.sum(~marginal["converged"][:, index]))})
     run.table("jensen", rows)
 
-    figure = new_figure(2, 2, (4.2, 3.4))
+
+def draw(run: Run) -> None:
+    rows, figure = run.rows("jensen"), new_figure(2, 2, (4.2, 3.4))
     gap, samples, factors, bias = figure.axes
     for sd, shade in zip(SDS, SHADES, strict=True):
         curve(gap, select(rows, boundary_sd=sd), "beta", "jensen_gap", color=shade, label=f"{sd:g}")

@@ -37,6 +37,9 @@ def main(run: Run) -> None:
         run.sweep(methods=METHODS, beta=run.size(BETAS, BETAS[3:5]), boundary_sd=BOUNDARY_SDS)
     )
     run.table("plugin", rows)
+
+
+def draw(run: Run) -> None:
     figure = new_figure(1, 2, (4.2, 3.4))
-    draw_errors(figure.axes, rows)
+    draw_errors(figure.axes, run.rows("plugin"))
     run.figure("plugin", figure)

@@ -88,7 +88,9 @@ def main(run: Run) -> None:
         rows.append(row)
     run.table("posterior", rows)
 
-    figure = new_figure(1, 2, (4.2, 3.4))
+
+def draw(run: Run) -> None:
+    rows, figure = run.rows("posterior"), new_figure(1, 2, (4.2, 3.4))
     left, right = figure.axes
     curve(left, rows, "mri_noise", "distance", color="#332288", label="MCMC against Theorem 1")
     curve(left, rows, "mri_noise", "sampling_floor", color="0.6", label="sampling noise alone")

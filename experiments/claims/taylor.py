@@ -48,9 +48,11 @@ def main(run: Run) -> None:
     runs = run.sweep(
         methods=METHODS, weights="smooth", beta=run.size(BETAS, BETAS[3:5]), boundary_sd=BOUNDARY_SDS
     )
-    run.table("taylor", reconstructions := best_beta_rows(runs))
+    run.table("taylor", best_beta_rows(runs))
 
-    figure = new_figure(2, 2, (4.2, 3.4))
+
+def draw(run: Run) -> None:
+    rows, figure = run.rows("taylor_weights"), new_figure(2, 2, (4.2, 3.4))
     for axes, width in zip(figure.axes, WIDTHS, strict=False):
         for method in METHODS:
             chosen = select(rows, method=method, width=width)
@@ -60,5 +62,5 @@ def main(run: Run) -> None:
             ylabel="largest error in a weight",
             title=f"sigmoid {width:g} pixel wide",
         )
-    draw_errors(figure.axes[2:], reconstructions)
+    draw_errors(figure.axes[2:], run.rows("taylor"))
     run.figure("taylor", figure)

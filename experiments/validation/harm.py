@@ -10,7 +10,7 @@ import margpl as mp
 from experiments.common import Run, with_error
 from margpl.plots.images import show_slice
 from margpl.plots.style import new_figure
-from margpl.simulation.experiment import Metrics, Truth, standard_metrics
+from margpl.simulation.metrics import Metrics, Truth, standard_metrics
 from margpl.sweeps.table import Row, mean_and_error
 
 BETAS = np.geomspace(0.001, 1, 7)
@@ -52,10 +52,8 @@ def phantoms(seed: int) -> dict[str, tuple[mp.Phantom, np.ndarray]]:
 
 def main(run: Run) -> None:
     rows: list[Row] = []
-    figure = new_figure(3, 3, (3.2, 3.0), sharex=True, sharey=True)
-    for panels, (name, (phantom, extra)) in zip(
-        np.reshape(figure.axes, (3, 3)), phantoms(run.seed).items(), strict=True
-    ):
+    shown = {}
+    for name, (phantom, extra) in phantoms(run.seed).items():
         scene = mp.make_scene(phantom, GEOMETRY)
         region, activity = np.asarray(scene.region), np.asarray(scene.activity)
         background = ndimage.binary_erosion((activity > 0) & (region == 0) & (extra == 0), iterations=3)
@@ -100,16 +98,18 @@ def main(run: Run) -> None:
             row |= with_error("refined_recovery", mean_and_error(recovery(refined["image"])[:, 0] / truth))
             row |= with_error("rdp_recovery", mean_and_error(theirs / truth))
             rows.append(row | {"rdp_beta": np.exp(np.interp(position, np.arange(len(BETAS)), np.log(BETAS)))})
-        shown = {
-            "truth": counts * activity,
-            "refined": refined["image"][0, 0],
-            "rdp": rdp[0, round(position)],
-        }
-        for axes, (title, image) in zip(panels, shown.items(), strict=True):
-            level = counts * activity[background].mean()
-            drawn = show_slice(axes, mp.Image(image / level, GEOMETRY.grid()), (0, 0, -1), limits=(0, 5))
+        images_shown = [counts * activity, refined["image"][0, 0], rdp[0, round(position)]]
+        shown[name] = np.array(images_shown, "f4") / (counts * activity[background].mean())
+    run.table("harm", rows)
+    run.keep("harm", **shown)
+
+
+def draw(run: Run) -> None:
+    figure = new_figure(3, 3, (3.2, 3.0), sharex=True, sharey=True)
+    for panels, (name, images) in zip(np.reshape(figure.axes, (3, 3)), run.kept("harm").items(), strict=True):
+        for axes, title, image in zip(panels, ("truth", "refined", "rdp"), images, strict=True):
+            drawn = show_slice(axes, mp.Image(image, GEOMETRY.grid()), (0, 0, -1), limits=(0, 5))
             axes.set_title(f"{name}: {title}")
             axes.label_outer()
     figure.colorbar(drawn, ax=figure.axes, label="activity / background", shrink=0.6)
-    run.table("harm", rows)
     run.figure("harm", figure)

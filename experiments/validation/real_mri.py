@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import jax
 import numpy as np
-from matplotlib.axes import Axes
 from scipy import ndimage
 
 import margpl as mp
@@ -18,6 +17,7 @@ SUBJECTS = ("STS_002", "STS_003")
 MEASURES = ("knots", "dice", "volume_z", "band_coverage", "half_width_mm")
 FIRST_FRESH_CASE = 1000  # The fit's constants were set on cases below 100.
 POINTS = 8192
+SHOWN, ACROSS = 5, (2, 1)  # So many synthetic cases are drawn, in planes across these axes.
 
 
 def inner_seeds(grid: mp.Grid, mask: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -66,20 +66,16 @@ def cases(run: Run) -> Iterator[tuple[str, mp.Image, np.ndarray, int]]:
         yield f"synthetic {number}", *tumour_in_limb(number, run.size(None, 12.0)), 1
 
 
-def draw(axes: Axes, image: mp.Image, mask: np.ndarray, boundary: mp.Boundary, across: int) -> None:
+def section(image: mp.Image, mask: np.ndarray, boundary: mp.Boundary, across: int) -> np.ndarray:
+    """The image, the mask and the level set's score, in the plane through the mask's middle."""
     grid, middle = image.grid, round(ndimage.center_of_mass(mask)[across])
     points = grid.to_world(np.moveaxis(np.indices(grid.shape), 0, -1).take(middle, across))
-    width, height = np.delete(grid.spacing, across)
-    axes.imshow(np.asarray(image.values).take(middle, across).T, cmap="gray", aspect=height / width)
-    axes.contour(mask.take(middle, across).T, [0.5], colors="#D55E00", linewidths=0.8)
-    scores = np.divide(*distance_and_sd(boundary, points)).T
-    axes.contour(scores, [-1.96, 0, 1.96], colors=OUTLINE_COLOUR, linewidths=0.8, linestyles=[":", "-", ":"])
-    axes.set_axis_off()
+    planes = [np.asarray(each).take(middle, across) for each in (image.values, mask)]
+    return np.array([*planes, np.divide(*distance_and_sd(boundary, points)).clip(-9, 9)], "f2")
 
 
 def main(run: Run) -> None:
-    rng, rows, figure = np.random.default_rng(run.seed), [], new_figure(2, 5, (2.6, 2.8))
-    columns = zip(figure.axes[:5], figure.axes[5:], strict=True)
+    rng, rows, shown = np.random.default_rng(run.seed), [], []
     for name, image, mask, count in cases(run):
         for seed in inner_seeds(image.grid, mask, count, rng):
             row = {"case": name, "true_volume_ml": mask.sum() * image.grid.voxel_ml}
@@ -89,10 +85,26 @@ def main(run: Run) -> None:
                 rows.append(row | {"refused": True} | dict.fromkeys(MEASURES, np.nan))
                 continue
             rows.append(row | {"refused": False} | agreement(boundary, image.grid, mask, rng))
-            if name not in SUBJECTS and (column := next(columns, None)):
-                draw(column[0], image, mask, boundary, across=2)
-                draw(column[1], image, mask, boundary, across=1)
-                column[0].set_title(f"{name}: Dice {rows[-1]['dice']:.2f}", fontsize="medium")
-    figure.supxlabel("orange: the contour; blue: the estimate, and its 95% band (dotted)", fontsize="medium")
+            if name not in SUBJECTS and len(shown) < SHOWN:
+                planes = {f"{name}, across {axis}": section(image, mask, boundary, axis) for axis in ACROSS}
+                shown.append(planes | {f"{name}, spacing": image.grid.spacing})
     run.table("real_mri", rows)
+    run.keep("real_mri", **{name: values for each in shown for name, values in each.items()})
+
+
+def draw(run: Run) -> None:
+    kept, figure = run.kept("real_mri"), new_figure(len(ACROSS), SHOWN, (2.6, 2.8))
+    rows = [row for row in run.rows("real_mri") if f"{row['case']}, spacing" in kept]
+    for panels, row in zip(np.reshape(figure.axes, (-1, SHOWN)).T, rows, strict=False):
+        for axes, across in zip(panels, ACROSS, strict=True):
+            image, mask, scores = kept[f"{row['case']}, across {across}"].astype(float)
+            width, height = np.delete(kept[f"{row['case']}, spacing"], across)
+            axes.imshow(image.T, cmap="gray", aspect=height / width)
+            axes.contour(mask.T, [0.5], colors="#D55E00", linewidths=0.8)
+            axes.contour(
+                scores.T, [-1.96, 0, 1.96], colors=OUTLINE_COLOUR, linewidths=0.8, linestyles=[":", "-", ":"]
+            )
+            axes.set_axis_off()
+        panels[0].set_title(f"{row['case']}: Dice {row['dice']:.2f}", fontsize="medium")
+    figure.supxlabel("orange: the contour; blue: the estimate, and its 95% band (dotted)", fontsize="medium")
     run.figure("real_mri", figure)

@@ -9,7 +9,6 @@ from unittest.mock import patch
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from scipy.ndimage import center_of_mass, distance_transform_edt, gaussian_filter
 from scipy.optimize import curve_fit
 
@@ -305,23 +304,31 @@ def show_errors(axes: Axes, rows: list[Row], quantity: str) -> None:
     axes.set_xticks(range(len(own)), ["true", *map(str, range(1, len(own)))])
 
 
-def draw(images: dict[str, np.ndarray], masks: dict[str, np.ndarray], rows: list[Row]) -> Figure:
-    figure = new_figure(4, 3, (3.6, 2.6))
-    panels, inside = np.reshape(figure.axes, (4, 3)), coarsen(1.0 * sum(masks.values()), 3, 3)
-    for line, region in zip(panels[:2], ("textured", "graded"), strict=True):
-        plane = masks[region].sum(axis=(0, 1)).argmax() // 3
-        for axes, (name, image) in zip(line, images.items(), strict=True):
-            shown = show_slice(axes, image[..., plane], inside[..., plane], images["truth"][..., plane].max())
+def planes_of(images: dict[str, np.ndarray], masks: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """For each lesion, its widest plane of the regions' outlines and then of each image."""
+    volumes = np.array([coarsen(1.0 * sum(masks.values()), 3, 3), *images.values()], "f4")
+    return {
+        region: volumes[..., masks[region].sum(axis=(0, 1)).argmax() // 3]
+        for region in ("textured", "graded")
+    }
+
+
+def draw(run: Run) -> None:
+    rows, figure = run.rows("transport_runs"), new_figure(4, 3, (3.6, 2.6))
+    panels, regions = np.reshape(figure.axes, (4, 3)), dict.fromkeys(row["region"] for row in rows)
+    for line, (region, (inside, *images)) in zip(panels[:2], run.kept("transport").items(), strict=True):
+        for axes, name, image in zip(line, ("truth", *METHODS), images, strict=True):
+            shown = show_slice(axes, image, inside, images[0].max())
             axes.set_title(f"{name}, through the {region} lesion", fontsize="medium")
         figure.colorbar(shown, ax=line, label="kBq/mL", shrink=0.8)
     for line, quantity in zip(panels[2:], QUANTITIES, strict=True):
-        for axes, region in zip(line, masks, strict=True):
+        for axes, region in zip(line, regions, strict=True):
             show_errors(axes, select(rows, region=region), quantity)
             axes.set(title=f"{region}: {quantity}", xlabel="draw of the masks", ylabel="error (%)")
     handles, labels = panels[2, 0].get_legend_handles_labels()
     title = "Images: draw 1, scatter from windows, true outlines. Bars: 95% intervals, dotted if withheld."
     figure.legend(handles, labels, title=title, loc="outside lower center", ncols=4, frameon=False)
-    return figure
+    run.figure("transport", figure)
 
 
 def main(run: Run) -> None:
@@ -355,4 +362,4 @@ def main(run: Run) -> None:
         "transport",
         [summary(rows, scatter=scatter, method=method, region=region) for scatter, method, region in cases],
     )
-    run.figure("transport", draw(images, masks, rows))
+    run.keep("transport", **planes_of(images, masks))

@@ -17,7 +17,7 @@ from margpl.boundary.shape import Crossing, Shape
 from margpl.compiling import jit
 from margpl.geometry.grid import Grid, Lattice, by_planes
 from margpl.numerics import Scalar, divide, leading_eigenvectors, matmul, norm, square_root
-from margpl.pytrees import T, is_concrete, map_alike, pytree, stacked, static
+from margpl.pytrees import is_concrete, map_alike, pytree, stacked, static
 
 ROTATION_PER_MM = math.radians(0.5)  # A registration good to 2 mm is taken as good to 1°.
 RIGID_PARAMETERS = {2: 3, 3: 6}
@@ -106,7 +106,7 @@ class Boundary:
         first = sum(len(earlier.coefficients) for earlier in self.shapes[:region])
         return self.factor[first : first + len(self.shapes[region].coefficients)]
 
-    def map_regions(self, function: Callable[[Shape, Float[Array, "knot z"]], T]) -> list[T]:
+    def map_regions[T](self, function: Callable[[Shape, Float[Array, "knot z"]], T]) -> list[T]:
         """A function of each region's shape and of its rows of the factor."""
         return map_alike(function, self.shapes, list(map(self.shape_factor, range(len(self.shapes)))))
 

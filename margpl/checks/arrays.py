@@ -11,6 +11,6 @@ def as_cube(data: np.ndarray) -> Cube:
     return data.reshape(*data.shape[:2], -1) if data.ndim > 1 else data.reshape(1, -1, 1)
 
 
-def ratio(top: np.ndarray | float, bottom: np.ndarray | float) -> np.ndarray:
+def ratio(top: np.ndarray | np.number | float, bottom: np.ndarray | np.number | float) -> np.ndarray:
     """top / bottom where bottom is positive, and zero elsewhere."""
     return top / np.where(bottom > 0, bottom, np.inf)

@@ -53,7 +53,7 @@ def sweep(
         int | None, typer.Option(min=0, help="With --coordinator: this one, from 0.")
     ] = None,
 ) -> None:
-    """Run a grid of simulations. Run it again to resume it, or after adding to the file, for only the new runs."""
+    """Run a grid of simulations. Run it again to resume it or, after adding to the file, for what is new."""
     settings, checkpoint = read_sweep(config), out / "checkpoint"
     _join(slurm, coordinator, processes, process_id)
     with contextlib.ExitStack() as stack:
@@ -86,7 +86,8 @@ def sweep(
         sum(row.get(name) or 0 for row in rows) for name in ("not_converged", "failed_fits")
     )
     say(
-        f"Wrote {out}: {len(rows)} rows. They include {unfinished} runs that did not converge, and {failed} whose fit failed."
+        f"Wrote {out}: {len(rows)} rows.",
+        f"They include {unfinished} runs that did not converge, and {failed} whose fit failed.",
     )
 
 

@@ -3,7 +3,6 @@
 import dataclasses
 import itertools
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,8 +13,6 @@ from numpy.typing import ArrayLike
 from margpl.errors import InputError
 from margpl.numerics import matmul
 from margpl.pytrees import pytree, static
-
-T = TypeVar("T")
 
 
 @pytree
@@ -176,7 +173,7 @@ class Grid:
         return Grid.from_affine([size * factor for size in self.shape], self.affine @ split)
 
 
-def by_planes(function: Callable[[Float[Array, "*points dim"]], T], grid: Lattice, axis: int = 0) -> T:
+def by_planes[T](function: Callable[[Float[Array, "*points dim"]], T], grid: Lattice, axis: int = 0) -> T:
     """A function of a grid's points, a plane at a time, since what it holds may dwarf its result.
 
     The result's arrays have the grid's axes from `axis` on.

@@ -63,7 +63,7 @@ def _coarse(image: Image, spacing: float) -> Image:
     whole = np.asarray(image.values)[tuple(map(slice, counts * sizes))]
     blocks = np.diag([*sizes, 1.0])
     blocks[:3, 3] = (sizes - 1) / 2
-    values = whole.reshape(np.column_stack([counts, sizes]).ravel()).mean(axis=(1, 3, 5))
+    values = whole.reshape(np.column_stack([counts, sizes]).ravel().tolist()).mean(axis=(1, 3, 5))
     return Image(values, Grid.from_affine(values.shape, image.grid.affine @ blocks))
 
 

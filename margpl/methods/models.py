@@ -21,7 +21,7 @@ from margpl.rivals.blurred import blurred_label_weights
 from margpl.rivals.bowsher import Bowsher, bowsher_penalty
 from margpl.rivals.kernel import anatomical_kernel
 from margpl.rivals.parallel_level_sets import ParallelLevelSets, parallel_level_sets
-from margpl.rivals.relative_difference import RelativeDifference
+from margpl.rivals.relative_difference import GAMMA, RelativeDifference
 from margpl.uptake import uptake_gauge
 
 EM_ITERATIONS = 4
@@ -110,7 +110,7 @@ def asymmetric_bowsher(anatomy: Anatomy, problem: Problem) -> Bowsher:
     return bowsher_penalty(anatomy, 1.0)
 
 
-def rdp(_: None, problem: Problem, gamma: float = RelativeDifference.gamma) -> RelativeDifference:
+def rdp(_: None, problem: Problem, gamma: float = GAMMA) -> RelativeDifference:
     weights = uniform_weights(problem.projector.grid, diagonals=True)
     return RelativeDifference(weights, problem.start.mean_activity, 1.0, gamma)
 

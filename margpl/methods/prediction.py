@@ -52,7 +52,7 @@ def node_count(dimensions: int) -> int:
 
 
 def matched_nodes(dimensions: int) -> Float[np.ndarray, "node z"]:
-    """Equally likely points with exactly the mean and covariance of N(0, I), so that linear terms are exact."""
+    """Equally likely points with the very mean and covariance of N(0, I), so linear terms are exact."""
     nodes = normal_nodes(dimensions, node_count(dimensions))
     nodes -= nodes.mean(axis=0)
     return np.linalg.solve(np.linalg.cholesky(nodes.T @ nodes / len(nodes)), nodes.T).T
@@ -145,7 +145,7 @@ def predict(
     if not is_predictable(chosen, prepared[0]):
         raise InputError(f"The method '{chosen.name}' is not quadratic, so its variance is not predicted.")
     found = [chosen.solve(problem, each, jnp.asarray(beta, float), options) for each in prepared]
-    optima = list(map(functools.partial(optimum_of, problem), prepared, found))
+    optima = list(map(functools.partial(optimum_of, problem), prepared, found, strict=True))
     return Prediction(jnp.stack([each.reconstruction.converged for each in found]).all(), optima, prepared)
 
 

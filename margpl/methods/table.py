@@ -101,7 +101,7 @@ def estimate(
     chosen = as_method(method or default_method(boundary is not None))
     prepared = prepare(chosen, problem, boundary, anatomy, beta, options)
     result = chosen.solve(problem, prepared, None if beta is None else jnp.asarray(beta, float), options)
-    if is_concrete(result) and not np.isfinite(result.reconstruction.image).all():
+    if is_concrete(result) and not np.isfinite(np.asarray(result.reconstruction.image)).all():
         raise InputError(
             f"The method '{chosen.name}' found no finite image. Check that the scan sees the regions."
         )

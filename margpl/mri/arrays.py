@@ -5,7 +5,7 @@ In NumPy nothing is compiled, so an image's shape and a region's size cost nothi
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,6 @@ from jaxtyping import Array, Float, Int
 
 from margpl.pytrees import is_concrete
 
-T = TypeVar("T")
 AnyArray = Any  # Of NumPy or of JAX, whichever `namespace` gives.
 
 
@@ -23,7 +22,7 @@ def namespace(*trees: Any) -> Any:
     return np if is_concrete(trees) else jnp
 
 
-def on_host(tree: T) -> T:
+def on_host[T](tree: T) -> T:
     """With NumPy arrays for all that are not traced, since each operation on a JAX array would compile."""
     return jax.tree.map(lambda leaf: np.asarray(leaf) if is_concrete(leaf) else leaf, tree)
 
@@ -49,7 +48,7 @@ def group_sums(
     return jnp.bincount(groups, values, length=count)
 
 
-def scan(step: Callable[[T, Any], T], state: T, inputs: Any) -> T:
+def scan[T](step: Callable[[T, Any], T], state: T, inputs: Any) -> T:
     """The state after a step for each entry along the first axis of `inputs`."""
     for index in range(_length(inputs)):
         if not is_concrete(state):
@@ -59,7 +58,7 @@ def scan(step: Callable[[T, Any], T], state: T, inputs: Any) -> T:
     return state
 
 
-def map_batches(function: Callable[..., T], batches: Any, *shared: Any) -> T:
+def map_batches[T](function: Callable[..., T], batches: Any, *shared: Any) -> T:
     """`function(batch, *shared)` for each entry along the first axis of `batches`, stacked.
 
     Outside `jit` the loop is Python's, so a jitted function compiles once, however many batches there are.
@@ -70,7 +69,7 @@ def map_batches(function: Callable[..., T], batches: Any, *shared: Any) -> T:
     return jax.tree.map(lambda *leaves: namespace(leaves).stack(leaves), *results)
 
 
-def sum_batches(function: Callable[..., T], batches: Any, *shared: Any) -> T:
+def sum_batches[T](function: Callable[..., T], batches: Any, *shared: Any) -> T:
     return jax.tree.map(lambda terms: terms.sum(axis=0), map_batches(function, batches, *shared))
 
 
@@ -78,5 +77,5 @@ def _length(tree: Any) -> int:
     return len(jax.tree.leaves(tree)[0])
 
 
-def _entry(tree: T, index: int | slice) -> T:
+def _entry[T](tree: T, index: int | slice) -> T:
     return jax.tree.map(lambda leaf: leaf[index], tree)

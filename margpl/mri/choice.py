@@ -46,7 +46,7 @@ def fit_boundary(
 def _chosen_posterior(image: Image, seed: Float[np.ndarray, " dim"], options: FitOptions) -> Boundary:
     if (fit := _adequate_fit(image, seed, options)) is not None:
         boundary = spline_posterior(image, fit, options)
-        if np.isfinite(boundary.factor).all():
+        if np.isfinite(np.asarray(boundary.factor)).all():
             return boundary
     return edge_posterior(image, seed, options)
 

@@ -77,7 +77,7 @@ def _check(image: Image, seeds: Float[AnyArray, "seed dim"]) -> None:
     grid = image.grid
     if seeds.shape[1:] != (grid.ndim,):
         raise InputError(f"A seed in a {grid.ndim}D image needs {grid.ndim} coordinates.")
-    if is_concrete(image) and not np.isfinite(image.values).all():
+    if is_concrete(image) and not np.isfinite(np.asarray(image.values)).all():
         raise InputError("The image has values that are not finite. Replace them, with zero for instance.")
     for point in seeds if is_concrete(seeds) else ():
         if not grid.contains(point):

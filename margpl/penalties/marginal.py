@@ -41,6 +41,7 @@ class Marginal:
     nodes: Float[Array, "sample z"]
     uniform: Weights
     beta: Scalar
+    model_lasts = True
 
     def _savings(self, image: Float[Array, "*grid"], uniform: Weights) -> Float[Array, " sample"]:
         """What each boundary takes off the uniform penalty. Unlike βR itself, this is small and precise."""

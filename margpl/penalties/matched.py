@@ -26,6 +26,7 @@ class Matched:
     contrast: Float[Array, "region *grid"]
     uniform: Weights
     beta: Scalar
+    model_lasts = True
 
     def weights(self, image: Float[Array, "*grid"]) -> Weights:
         contrasts = einsum("r...,...->r", self.contrast, image)

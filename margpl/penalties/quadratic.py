@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, Protocol, TypeVar, cast
+from typing import Any, NamedTuple, Protocol, cast
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,8 +12,6 @@ from margpl.geometry.grid import Grid
 from margpl.geometry.neighbours import Offset, at_offset, closeness, neighbour_offsets, opposite
 from margpl.numerics import Scalar, add_up
 from margpl.pytrees import pytree, static
-
-P = TypeVar("P", bound="Penalty")
 
 
 @pytree
@@ -62,6 +60,7 @@ class Quadratic:
 
     weights: Weights
     beta: Scalar
+    model_lasts = True
 
     def value(self, image: Float[Array, "*grid"]) -> Float[Array, ""]:
         return self.beta * jnp.sum(self.weights.values * squared_differences(image, self.weights.offsets))
@@ -104,10 +103,15 @@ class Quadratic:
 
 
 class LocalModel(NamedTuple):
-    """A penalty near some image: quadratic(λ) + Σ tilt × λ, up to a constant."""
+    """A penalty near some image: quadratic(λ) + Σ tilt × λ, up to a constant.
+
+    Attributes:
+        renewed: For the solver to set: the penalty, if its model is to be made anew at every step.
+    """
 
     quadratic: Quadratic
     tilt: Float[Array, "*grid"] | float = 0.0
+    renewed: "Penalty | None" = None
 
     @staticmethod
     def tangent(
@@ -119,9 +123,17 @@ class LocalModel(NamedTuple):
     def gradient(self, image: Float[Array, "*grid"]) -> Float[Array, "*grid"]:
         return self.quadratic.gradient(image) + self.tilt
 
+    def at(self, image: Float[Array, "*grid"], field: Bool[Array, "*grid"]) -> "LocalModel":
+        """The model to use at another image."""
+        return self if self.renewed is None else self.renewed.quadratic_at(image, field)
+
 
 class Penalty(Protocol):
-    """What solvers need from a penalty, which must be a frozen dataclass and a pytree."""
+    """What solvers need from a penalty, which must be a frozen dataclass and a pytree.
+
+    They ask for its model at every step. One whose model changes slowly, or costs more than a projection,
+    may have `model_lasts = True`, and is then asked once an iteration.
+    """
 
     @property
     def beta(self) -> Scalar: ...
@@ -133,7 +145,7 @@ class Penalty(Protocol):
         """
 
 
-def with_beta(penalty: P, beta: Scalar) -> P:
+def with_beta[P: "Penalty"](penalty: P, beta: Scalar) -> P:
     """As an array of one type, so that an int or a NumPy scalar compiles nothing."""
     return dataclasses.replace(cast(Any, penalty), beta=jnp.asarray(beta, float))
 

@@ -95,7 +95,7 @@ def bias_variance_figure(table: Any, columns: int = 4, colours: Mapping[str, Any
                 for key in ("sd", "bias", "sd_se", "bias_se", "predicted_sd", "predicted_bias")
             )
             axes.errorbar(x, y, y_se, x_se, ".", color=colour, elinewidth=0.4)
-            x, y = predicted if np.isfinite(predicted).any() else (x, y)
+            x, y = predicted if np.isfinite(predicted[0]).any() else (x, y)
             (lines[method],) = axes.plot(x, y, color=colour)
             axes.plot(x[0], y[0], "o", color=colour, markerfacecolor="none", zorder=3)
         axes.set(xlabel="standard deviation of the uptake (%)", ylabel="bias of the uptake (%)")

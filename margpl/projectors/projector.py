@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, Protocol, cast
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
@@ -13,7 +13,6 @@ from margpl.errors import InputError
 from margpl.geometry.grid import Grid
 from margpl.pytrees import pytree, static
 
-Method = TypeVar("Method", bound=Callable[..., Any])
 Views = Int[Array, " view"]
 
 
@@ -119,7 +118,7 @@ def _at_origin(grid: Grid) -> Grid:
     return Grid.centred(grid.shape, grid.spacing.round(9).tolist())
 
 
-def jit_anywhere(method: Method) -> Method:
+def jit_anywhere[Method: Callable[..., Any]](method: Method) -> Method:
     """`jax.jit` for a function whose first argument is a projector, wherever its grid lies."""
     jitted = jit(method)
     return cast(

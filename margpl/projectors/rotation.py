@@ -48,7 +48,7 @@ def bilinear_rotation(
 
     The lattice's middle is `shift` voxels from the image's, in depth and along the bins.
     """
-    depth, across = map(jnp.add, _centred_indices(lattice), shift)
+    depth, across = map(jnp.add, _centred_indices(lattice), shift, strict=True)
     x = -jnp.sin(angle) * depth + jnp.cos(angle) * across + (width - 1) / 2
     y = -jnp.cos(angle) * depth - jnp.sin(angle) * across + (width - 1) / 2
     i = jnp.floor(x) + jnp.array([0, 0, 1, 1])[:, None]

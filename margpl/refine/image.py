@@ -31,6 +31,7 @@ class AroundTemplate:
     weights: Weights
     template: Float[Array, "*grid"]
     beta: Scalar
+    model_lasts = True
 
     def quadratic_at(self, image: Float[Array, "*grid"], field: Bool[Array, "*grid"]) -> LocalModel:
         quadratic = Quadratic(self.weights.within(field), self.beta)

@@ -132,6 +132,6 @@ def _white(region: Region, *sources: White) -> Covariance:
     in_sums = [jnp.sqrt(each.density) * jnp.stack(jnp.broadcast_arrays(*each[1:]))[1:] for each in sources]
     return Covariance(
         region.probes.of_white_noise(add_up(image**2 for image in in_image)),
-        region.probes(add_up(map(jnp.multiply, in_image, in_sums))).T,
+        region.probes(add_up(map(jnp.multiply, in_image, in_sums, strict=True))).T,
         region.box.cell_size * add_up(einsum("a...,b...->ab", sums, sums) for sums in in_sums),
     )

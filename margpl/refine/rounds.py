@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from margpl.compiling import jit
 from margpl.numerics import add_up
-from margpl.pytrees import T, map_alike, repeat_while, stacked
+from margpl.pytrees import map_alike, repeat_while, stacked
 from margpl.refine import posterior, registration
 from margpl.refine.box import Box
 from margpl.refine.image import AroundTemplate, improve, matter_and_first_image, relearned
@@ -227,7 +227,7 @@ def step(context: Context, state: State) -> State:
 
 
 @jit
-def _damped(round_: Int[Array, ""], old: T, new: T) -> T:
+def _damped[T](round_: Int[Array, ""], old: T, new: T) -> T:
     """Later rounds are averaged, or regions that touch could trade their activity back and forth for ever."""
     share = 1 / jnp.maximum(round_ + 2 - LEAST_ROUNDS, 1)
     return jax.tree.map(lambda a, b: a + share * (b - a), old, new)

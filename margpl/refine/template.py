@@ -33,7 +33,9 @@ def fractions_on_grid(
 
     def fill(number: Array, image: Array) -> Array:
         first = jnp.minimum(low + tile * jnp.stack(jnp.unravel_index(number, tuple(tiles))), shape - tile)
-        points = frame.to_world([*map(jnp.add, frame.voxels(tuple(tile)), first * frame.spacing)])
+        points = frame.to_world(
+            [*map(jnp.add, frame.voxels(tuple(tile)), first * frame.spacing, strict=True)]
+        )
         return jax.lax.dynamic_update_slice(
             image, fractions_at(outline, pose, pivot, points, frame), [*first]
         )

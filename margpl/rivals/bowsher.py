@@ -25,6 +25,7 @@ class Bowsher:
 
     chosen: Weights
     beta: Scalar
+    model_lasts = True
 
     def symmetric_weights(self) -> Weights:
         """Those of the original penalty, in which a pair counts half for each voxel that chose it."""

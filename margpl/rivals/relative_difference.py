@@ -9,6 +9,8 @@ from margpl.numerics import Scalar
 from margpl.penalties.quadratic import LocalModel, Quadratic, Weights
 from margpl.pytrees import pytree
 
+GAMMA = 2.0
+
 
 @pytree
 class RelativeDifference:
@@ -20,7 +22,8 @@ class RelativeDifference:
     weights: Weights
     level: Scalar
     beta: Scalar
-    gamma: Scalar = 2.0
+    gamma: Scalar = GAMMA
+    model_lasts = True
 
     def _as_quadratic(self, image: Float[Array, "*grid"], weights: Weights) -> Quadratic:
         others = jnp.stack([at_offset(image, offset) for offset in weights.offsets])

@@ -7,6 +7,7 @@ from jaxtyping import Float
 from scipy.spatial.transform import Rotation
 
 from margpl.boundary.level_set import ROTATION_PER_MM
+from margpl.compiling import jit
 from margpl.geometry.image import Image
 from margpl.geometry.placement import transformed
 from margpl.projectors.spect_geometry import SpectGeometry
@@ -41,9 +42,7 @@ def demo_patient(
     matrix = np.eye(4)
     matrix[:3, :3] = Rotation.from_rotvec([0, 0, ROTATION_PER_MM * turn]).as_matrix()
     matrix[:2, 3] = centre - matrix[:2, :2] @ centre + shift
-    truth = Truth(
-        counts * np.asarray(scene.activity), counts * np.asarray(scene.true_mean), scene.region, scene.gauge
-    )
+    truth = jit(Truth.of)(scene, counts)
     return Patient(
         measured,
         geometry.centred_on(rendered.activity.grid),

@@ -19,7 +19,7 @@ def noisy_image(key: PRNGKeyArray, image: Image, sd: Scalar) -> Image:
 
 
 def allowing_shape_error(boundary: Boundary, radial_sd: Scalar) -> Boundary:
-    """With independent errors in one spline's coefficients, of this radial RMS, in the factor's last columns."""
+    """With independent errors in one spline's coefficients, of this radial RMS, as the last columns."""
     knots = len(boundary.shapes[0].coefficients)
     columns = radial_sd * unit_knot_sd(boundary.ndim, knots) * jnp.eye(len(boundary.factor), knots)
     return Boundary(boundary.shapes, jnp.concatenate([boundary.factor, columns], axis=1))

@@ -14,7 +14,13 @@ from margpl.penalties.quadratic import LocalModel, Penalty, with_beta
 from margpl.projectors.projector import Projector
 from margpl.pytrees import is_concrete, repeat_while
 from margpl.solvers import anderson
-from margpl.solvers.convergence import REMEMBERED_MOVES, move_size, remaining_error
+from margpl.solvers.convergence import (
+    FEWEST_MOVES,
+    FEWEST_UNEVEN_MOVES,
+    REMEMBERED_MOVES,
+    move_size,
+    remaining_error,
+)
 from margpl.solvers.epoch import epoch
 from margpl.solvers.likelihood import Likelihood, poisson_likelihood
 from margpl.solvers.line_search import best_fraction
@@ -30,13 +36,14 @@ LEAST_EXTRAPOLATED = 1 / 3  # Of a voxel's value, which keeps it positive.
 
 
 class State(NamedTuple):
-    """`moves` are the sizes of the last ones, newest first."""
+    """`moves` are the sizes of the last ones, newest first. The error is judged after `fewest`."""
 
     image: Float[Array, "*grid"]
     expected: Float[Array, "view *bins"]
     step_size: Float[Array, ""]
     moves: Float[Array, " move"]
     iteration: Int[Array, ""]
+    fewest: Int[Array, ""]
 
 
 @jit
@@ -47,15 +54,17 @@ def init(likelihood: Likelihood, start: Start) -> tuple[State, anderson.History]
         step_size=jnp.asarray(FIRST_STEP_SIZE, float),
         moves=jnp.zeros(REMEMBERED_MOVES),
         iteration=jnp.zeros((), int),
+        fewest=jnp.asarray(FEWEST_MOVES, int),
     )
     return state, anderson.init(start.image.size)
 
 
 @jit
 def _local_model(penalty: Penalty, image: Float[Array, "*grid"], start: Start) -> LocalModel:
-    """In one form for all penalties, so that `step` compiles once."""
-    quadratic, tilt = penalty.quadratic_at(image, start.sensitivity > 0)
-    return LocalModel(with_beta(quadratic, quadratic.beta), tilt + jnp.zeros(image.shape))
+    """In one form for all penalties whose models last, so that `step` compiles once for them."""
+    quadratic, tilt, _ = penalty.quadratic_at(image, start.sensitivity > 0)
+    renewed = None if getattr(penalty, "model_lasts", False) else penalty
+    return LocalModel(with_beta(quadratic, quadratic.beta), tilt + jnp.zeros(image.shape), renewed)
 
 
 @jit
@@ -70,7 +79,9 @@ def step(
 
     direction = jnp.maximum(mixed, LEAST_EXTRAPOLATED * swept) - image
     change = likelihood.projector.forward(direction)
-    fraction = best_fraction(likelihood, model, image, state.expected, direction, change)
+    fraction = best_fraction(
+        likelihood, model, start.sensitivity > 0, image, state.expected, direction, change
+    )
     # A failure is first blamed on the extrapolation. Without one, the steps were too long.
     overshot = (fraction < 1) & ~is_extrapolated
     # Neither shorter steps nor a failed move may pass for convergence.
@@ -82,13 +93,14 @@ def step(
         step_size=jnp.where(overshot, state.step_size / 2, state.step_size),
         moves=jnp.roll(state.moves, 1).at[0].set(move),
         iteration=state.iteration + 1,
+        fewest=jnp.asarray(FEWEST_MOVES if model.renewed is None else FEWEST_UNEVEN_MOVES, int),
     )
     return state, history._replace(length=jnp.where(overshot | (fraction == 0), 0, history.length))
 
 
 @jit
 def _result(state: State, tolerance: float) -> Reconstruction:
-    error = remaining_error(state.moves, state.iteration)
+    error = remaining_error(state.moves, state.iteration, state.fewest)
     passes = START_PASSES + 0.5 + PASSES_PER_ITERATION * state.iteration
     return Reconstruction(state.image, error <= tolerance, passes, error)
 

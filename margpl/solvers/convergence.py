@@ -8,6 +8,8 @@ from margpl.numerics import divide
 from margpl.solvers.start import Start
 
 REMEMBERED_MOVES = 128
+# Where the penalty's model changes, moves shrink unevenly, and two small ones in a row prove little.
+FEWEST_MOVES, FEWEST_UNEVEN_MOVES = 4, 12
 
 
 def move_size(change: Float[Array, "*grid"], start: Start) -> Float[Array, ""]:
@@ -20,7 +22,9 @@ def move_size(change: Float[Array, "*grid"], start: Start) -> Float[Array, ""]:
     return jnp.maximum(rms, jnp.max(jnp.abs(smoothed(change, start.in_object))) / 4)
 
 
-def remaining_error(moves: Float[Array, " move"], count: Int[Array, ""]) -> Float[Array, ""]:
+def remaining_error(
+    moves: Float[Array, " move"], count: Int[Array, ""], fewest: Int[Array, ""] | int = FEWEST_MOVES
+) -> Float[Array, ""]:
     """The sum of the moves to come, if they shrink as the last `count` have. The newest is first.
 
     It compares the last quarter of the run with the quarter before, so a slow run is watched for longer.
@@ -31,4 +35,4 @@ def remaining_error(moves: Float[Array, " move"], count: Int[Array, ""]) -> Floa
     earlier = jnp.sum(moves * ((age >= window) & (age < 2 * window)))
     recent = jnp.maximum(recent, earlier / 8)  # A sudden drop may be luck.
     ratio = jnp.minimum(divide(recent, earlier), 0.95)
-    return jnp.where(count >= 4, recent * jnp.maximum(ratio / (1 - ratio), 1), jnp.inf)
+    return jnp.where(count >= fewest, recent * jnp.maximum(ratio / (1 - ratio), 1), jnp.inf)

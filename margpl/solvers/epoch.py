@@ -34,23 +34,27 @@ def epoch(
     anchor_ratio = likelihood.counts / expected
     back_projected, strongest = likelihood.back_project(anchor_ratio)
     anchor_gradient = back_projected - sensitivity
-    diagonal, hessian = penalty.quadratic.diagonal(), penalty.quadratic.hessian()
+    at_anchor = penalty.quadratic.diagonal(), penalty.quadratic.hessian()
     # A voxel that lives on a few rays feels their subset strongly, and takes steps to suit that one.
     rate = divide(step_size, jnp.maximum(strongest, sensitivity))
 
     headroom = NEIGHBOURS_SHARE * smoothed(anchor, sensitivity > 0) + divide(
         jnp.array(LEAST_COUNTS), sensitivity
     )
-    stiffness = jnp.max(diagonal * anchor * rate)
+    stiffness = jnp.max(at_anchor[0] * anchor * rate)
     inner_iterations = jnp.clip(stiffness**0.6, 1, MOST_INNER_ITERATIONS).astype(int)
     # n iterations of FISTA go about as far as n + n²/8 plain ones.
     shortfall = jnp.maximum(stiffness / (inner_iterations + inner_iterations**2 / 8) / 2, 1)
 
     def proximal_step(image: Array, gradient: Array) -> Array:
         """Roughly maximize gradient·δ − δ²/(2 reach) − penalty(image + δ), by FISTA."""
+        model = penalty.at(image, sensitivity > 0)
+        diagonal, hessian = (
+            at_anchor if model is penalty else (model.quadratic.diagonal(), model.quadratic.hessian())
+        )
         reach = jnp.maximum(image, headroom) * rate
         damping = 1 / (1 + 1.5 * diagonal * reach)
-        ascent = gradient - hessian(image) - penalty.tilt
+        ascent = gradient - hessian(image) - model.tilt
 
         def project(change: Array) -> Array:
             return jnp.maximum(change, LEAST_FACTOR * anchor - image)

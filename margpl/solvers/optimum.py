@@ -141,7 +141,7 @@ def differentiable_image(optimum: Optimum) -> Voxels:
 
 def _with_tangent(primals: tuple[Optimum], tangents: tuple[Optimum]) -> tuple[Voxels, Voxels]:
     (optimum,), (tangent,) = primals, tangents
-    changes = jax.tree.leaves(tangent._replace(image=SymbolicZero(jax.typeof(optimum.image))))
+    changes = jax.tree.leaves((tangent.likelihood, tangent.penalty))  # They are its first leaves.
     moving = {index: each for index, each in enumerate(changes) if not isinstance(each, SymbolicZero)}
     return optimum.image, _image_tangent(optimum, moving)
 
@@ -153,7 +153,8 @@ def _image_tangent(optimum: Optimum, changes: dict[int, Array]) -> Voxels:
 
     def parts_of_gradient(moving: dict[int, Array]) -> tuple[Bins, Voxels]:
         moved = cast(
-            Optimum, structure.unflatten([moving.get(index, leaf) for index, leaf in enumerate(leaves)])
+            Optimum,
+            jax.tree.unflatten(structure, [moving.get(index, leaf) for index, leaf in enumerate(leaves)]),
         )
         return moved.residual(), moved.likelihood.projector.adjoint(residual) - moved.penalty_gradient(
             optimum.image

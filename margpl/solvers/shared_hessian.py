@@ -44,7 +44,7 @@ class SharedHessian:
     Attributes:
         image: The noise-free maximum, from which every copy starts.
         uniform: The penalty in the Hessian.
-        voxels: Those of the `inverse`. The others are nearly all on the bound, and the `diagonal` serves them.
+        voxels: Those of the `inverse`. The others are nearly all on the bound, and have the `diagonal`.
         places: Where each voxel is among those, or else their number.
         band: The first rows of the inverse. Only pairs of their voxels are corrected for.
     """
@@ -156,9 +156,10 @@ class Step(NamedTuple):
 
 
 class State(NamedTuple):
-    """`move` led to `image` from where the gradient was `gradient`. `steps` and `moves` have the newest first.
+    """`move` led to `image` from where the gradient was `gradient`.
 
-    `reach` is the share of a step that is tried. It falls after one that the bound turned downhill.
+    `steps` and `moves` have the newest first. `reach` is the share of a step that is tried. It falls after
+    one that the bound turned downhill.
     """
 
     image: Voxels
@@ -191,7 +192,7 @@ def solve_shared(
     counts: Float[Array, ""],
     tolerance: float,
 ) -> Reconstruction:
-    """As `reconstruct`, for a scan that expects so many counts, with the penalty's `shared.preconditioner`."""
+    """As `reconstruct`, for a scan that expects so many counts, with its `shared.preconditioner`."""
     field, projector = start.sensitivity > 0, likelihood.projector
     model = LocalModel(Quadratic(penalty.weights.within(field), penalty.beta))
 
@@ -205,7 +206,7 @@ def solve_shared(
             state.reach * jnp.where(is_free, proposal, -image), (LEAST_FACTOR - 1) * image
         )
         change = projector.forward(direction)
-        fraction = best_fraction(likelihood, model, image, state.expected, direction, change)
+        fraction = best_fraction(likelihood, model, field, image, state.expected, direction, change)
         return State(
             image=image + fraction * direction,
             expected=jnp.maximum(state.expected + fraction * change, likelihood.additive),

@@ -8,18 +8,18 @@ import jax.numpy as jnp
 from jax.custom_batching import custom_vmap
 from jaxtyping import Array, Bool
 
-from margpl.pytrees import T
-
 STRAGGLERS = 4  # The second wave has one run in so many.
 FEWEST_STRAGGLERS = 8  # A product with fewer columns costs as much as with these.
 
 
-def while_in_waves(goes_on: Callable[[T], Bool[Array, ""]], body: Callable[[T], T], state: T) -> T:
+def while_in_waves[T](goes_on: Callable[[T], Bool[Array, ""]], body: Callable[[T], T], state: T) -> T:
     """As `lax.while_loop`. `goes_on` may depend on nothing but the state."""
     traced, structure = jax.make_jaxpr(body)(state), jax.tree.structure(state)
 
     def step(closed_over: list[Any], state: T) -> T:
-        return structure.unflatten(jax.core.eval_jaxpr(traced.jaxpr, closed_over, *jax.tree.leaves(state)))
+        return jax.tree.unflatten(
+            structure, jax.core.eval_jaxpr(traced.jaxpr, closed_over, *jax.tree.leaves(state))
+        )
 
     def alone(closed_over: list[Any], state: T) -> T:
         return jax.lax.while_loop(goes_on, lambda state: step(closed_over, state), state)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import numpy as np
 import pydantic
@@ -82,15 +82,12 @@ class Keys(Table, frozen=True, metaclass=_KeysType):
             raise StudyError.about_key(*first_problem(error)) from None
 
 
-Group = TypeVar("Group", bound=Keys)
-
-
-def part(keys: Keys, group: type[Group]) -> Group:
+def part[Group: Keys](keys: Keys, group: type[Group]) -> Group:
     """The keys of one group."""
     return group.model_construct(**{name: getattr(keys, name) for name in group.model_fields})
 
 
-def with_files(keys: Group, change: Callable[[Path], object]) -> Group:
+def with_files[Group: Keys](keys: Group, change: Callable[[Path], object]) -> Group:
     """A copy in which each path is `change(path)`."""
 
     def changed(value: Any) -> Any:

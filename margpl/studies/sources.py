@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -14,8 +14,6 @@ from margpl.io.projections import read_alike
 from margpl.io.scans.scan import Geometry
 from margpl.studies.keys import BinsSource, ImageSource, Keys
 from margpl.studies.progress import Progress
-
-T = TypeVar("T")
 
 
 def _identity(value: Any) -> Hashable:
@@ -34,7 +32,7 @@ class Sources:
         self.progress = progress
         self._done: dict[Hashable, tuple[Any, Any]] = {}
 
-    def once(self, function: Callable[..., T], *arguments: Any) -> T:
+    def once[T](self, function: Callable[..., T], *arguments: Any) -> T:
         if (call := (function, _identity(arguments))) not in self._done:
             self._done[call] = function(*arguments), arguments  # While these live, no other has their id.
         return self._done[call][0]

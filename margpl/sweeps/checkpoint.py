@@ -71,7 +71,7 @@ def require_same(folder: Path, then: Mapping[str, Any], now: Mapping[str, Any]) 
 
 @dataclasses.dataclass(frozen=True)
 class Checkpoint:
-    """Each file is named by the digest of its sweep and content, so one that is damaged or foreign is unread."""
+    """Each file is named by the digest of its sweep and content, so a damaged or foreign one is unread."""
 
     folder: Path
     sweep: dict[str, Any]
@@ -149,7 +149,7 @@ def resume(
 ) -> Records:
     """The records of these runs. `compute` is given those that are missing, and each batch is kept as it comes.
 
-    Where there are several processes only the first has a checkpoint, and the others get only the new runs.
+    Of several processes only the first has a checkpoint, and the others get only the new runs.
     """
     done = checkpoint.load(runs) if checkpoint else {}
     is_missing = from_leader(np.array([run not in done for run in runs], bool))

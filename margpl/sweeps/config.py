@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Self
 
 import numpy as np
 import pydantic
@@ -26,7 +26,6 @@ from margpl.sweeps import own
 from margpl.sweeps.own import name_of
 from margpl.sweeps.scenes import PhantomSettings, ScannerSettings
 
-T = TypeVar("T")
 DEFAULT_MRI_NOISE = 0.25
 SCALAR_PRIORS = [name for name, value in vars(Priors()).items() if not isinstance(value, tuple)]
 PRIOR, PARAMETER = "prior_", "parameter_"  # They begin the names of those columns.
@@ -42,7 +41,7 @@ def _none_if_auto(value: Any) -> Any:
     return None if [str(each).lower() for each in _listed(value)] == ["auto"] else value
 
 
-def _distinct(values: tuple[T, ...]) -> tuple[T, ...]:
+def _distinct[T](values: tuple[T, ...]) -> tuple[T, ...]:
     if len(set(map(name_of, values))) < len(values):
         raise ValueError("a value or a name is listed twice")
     return values
@@ -61,7 +60,9 @@ def _combinations(axes: Mapping[str, Sequence[Any] | None]) -> list[dict[str, An
     return [dict(zip(given, values, strict=True)) for values in itertools.product(*given.values())]
 
 
-Axis = Annotated[tuple[T, ...], Field(min_length=1), BeforeValidator(_listed), AfterValidator(_distinct)]
+type Axis[T] = Annotated[
+    tuple[T, ...], Field(min_length=1), BeforeValidator(_listed), AfterValidator(_distinct)
+]
 
 
 class Sweep(Table, frozen=True):

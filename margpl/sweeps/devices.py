@@ -12,7 +12,6 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from margpl.compiling import jit
 from margpl.errors import InputError
-from margpl.pytrees import T
 from margpl.simulation.scene import Scene
 
 # On a CPU, larger batches than these gain nothing.
@@ -37,7 +36,7 @@ def _sharding(*axes: str) -> NamedSharding:
     return NamedSharding(Mesh(np.array(jax.devices()), (RUNS,)), PartitionSpec(*axes))
 
 
-def _placed(tree: T, sharding: NamedSharding) -> T:
+def _placed[T](tree: T, sharding: NamedSharding) -> T:
     def one(leaf: Any) -> jax.Array:
         array = np.asarray(leaf)
         return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
@@ -45,12 +44,12 @@ def _placed(tree: T, sharding: NamedSharding) -> T:
     return jax.tree.map(one, tree)
 
 
-def replicated(tree: T) -> T:
+def replicated[T](tree: T) -> T:
     """With a copy on each device. Every process must give the same values."""
     return _placed(tree, _sharding())
 
 
-def shared_out(runs: T) -> T:
+def shared_out[T](runs: T) -> T:
     """With the first axis split evenly between the devices."""
     return _placed(runs, _sharding(RUNS))
 
@@ -64,7 +63,7 @@ def gathered(runs: Any) -> Any:
     )
 
 
-def on_every_device(function: Callable[[Any, Any], T]) -> Callable[[Any, Any], T]:
+def on_every_device[T](function: Callable[[Any, Any], T]) -> Callable[[Any, Any], T]:
     """`function(shared, run)`, for what is `replicated` and for arrays of runs that are `shared_out`.
 
     Devices do not talk on the way, so none waits for another's slowest solve.

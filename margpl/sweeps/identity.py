@@ -62,7 +62,7 @@ def phantom_digest(phantom: Phantom) -> str:
 
 
 def shared_by_all(config: Sweep, phantom: Phantom | None) -> dict[str, Any]:
-    """What makes it the same study. A user's phantom counts by its content, and a projector by what it does."""
+    """What makes it the same study. The user's phantom and projector count by their content."""
     settings = settings_of(config)
     return {name: settings[name] for name in ("seed", "phantom", "scanner")} | {
         "phantom_images": phantom and phantom_digest(phantom),
@@ -82,7 +82,7 @@ def _probed(projector: Projector) -> list[float]:
 
 
 def variant_digest(variant: Variant, config: Sweep, scene: Scene) -> str:
-    """The user's functions count by the program that they trace to, with all that they call and close over."""
+    """The user's functions count by the program that they trace to, so with all that they use."""
     is_plain = all(isinstance(value, bool | int | float | str) for value in variant.parameters.values())
     if (
         isinstance(variant.method, str)
@@ -97,7 +97,7 @@ def variant_digest(variant: Variant, config: Sweep, scene: Scene) -> str:
             (shape[0], np.prod(shape[1:], dtype=int), np.prod(grid.shape)), float
         )
         scene = dataclasses.replace(scene, projector=MatrixProjector(matrix, grid, shape, (0.0,) * grid.ndim))
-    conditions = Conditions(config.beta and jnp.ones(1), 1.0, boundary_sd=1.0)
+    conditions = Conditions(jnp.ones(1) if config.beta else None, 1.0, boundary_sd=1.0)
     run = functools.partial(run_experiment, variants=(variant,), metrics=config.measure)
     program, names = jax.make_jaxpr(run, return_shape=True)(jax.random.key(0), scene, conditions)
     if "callback" in (text := str(program)):  # What runs outside JAX may have changed unseen.

@@ -44,7 +44,7 @@ class Runs:
 
     def _cells(self) -> Iterator[tuple[Row, int, Any]]:
         """For each row of the table: its labels, its setting's index, and its place in that one's arrays."""
-        axes = self.settings, self.config.cells(), self.config.beta or ["auto"]
+        axes: tuple[Any, ...] = self.settings, self.config.cells(), self.config.beta or ["auto"]
         for (s, setting), (c, cell), (b, beta) in itertools.product(*map(enumerate, axes)):
             yield (
                 dict.fromkeys((*FIRST_COLUMNS[:4], *ALWAYS_NAMED)) | setting | cell | {"beta": beta},
@@ -58,7 +58,7 @@ class Runs:
         }
 
     def table(self) -> list[Row]:
-        """A row for each method, β and cell. `bias`, `sd` and `rmse` are of the region's mean, over the truth."""
+        """A row for each method, β and cell. `bias`, `sd` and `rmse` are of the uptake, over the truth."""
         stops_early = {name_of(each) for each in self.config.methods if not method_of(each).has_beta}
         rows = []
         for labels, setting, place in self._cells():

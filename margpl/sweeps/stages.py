@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Int, PRNGKeyArray
 
 from margpl.boundary.level_set import RIGID_PARAMETERS, Boundary
 from margpl.methods.method import Method, Prepared, measured
@@ -41,15 +41,15 @@ class Task(NamedTuple):
 
 class Common(NamedTuple):
     scene: Scene
-    seed: Int[Array, ""]
+    seed: Int[Array | np.ndarray, ""]
     priors: Priors
 
 
 class Place(NamedTuple):
     """A run's number, and the values of its cell."""
 
-    number: Int[Array, ""]
-    cell: dict[str, Float[Array, ""]]
+    number: Int[Array | np.ndarray, ""]
+    cell: dict[str, Any]
 
     def keys(self, common: Common) -> PRNGKeyArray:
         """Of the scan and of the boundary, as in `experiment`."""

@@ -73,7 +73,7 @@ def at_best_beta(errors: Float[np.ndarray, "realisation beta"]) -> Samples:
 
 
 def paired_differences(uptake_errors: Two, image_errors: Two) -> Row:
-    """The first method's figures less the second's. The p-values are of paired t-tests, on squares for an RMS."""
+    """The first method's figures less the second's. The t-tests of an RMS are on the squares."""
     row, count = Row(realisations=uptake_errors.shape[1]), uptake_errors.shape[1]
     for name, errors, power in [
         ("bias", uptake_errors, 1),

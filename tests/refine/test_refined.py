@@ -7,7 +7,8 @@ import pytest
 
 import margpl as mp
 from margpl.reports.tables import uptake_rows
-from margpl.simulation.experiment import Truth, simulate_boundary, standard_metrics
+from margpl.simulation.experiment import simulate_boundary
+from margpl.simulation.metrics import Truth, standard_metrics
 from margpl.simulation.noise import noisy_counts
 from margpl.sweeps.table import summarize
 from tests.refine.scenes import EXACT, GEOMETRY, HOT, anatomy, disc, holds, measured, scan

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import margpl as mp
-from margpl.simulation.experiment import simulate_boundary, standard_metrics
+from margpl.simulation.experiment import simulate_boundary
 from tests.support import ellipsoid, relative_error
 
 GEOMETRY = mp.SpectGeometry.circular(16, 24, 1, 4.0, 60.0)
@@ -45,7 +45,9 @@ def test_each_error_is_drawn_at_the_size_that_the_posterior_claims(scene, condit
 
 def test_the_experiment_is_pure_and_takes_a_users_scheme_and_metric(scene, compilations):
     def metrics(estimate, truth):
-        return standard_metrics(estimate, truth) | {"peak": estimate.reconstruction.image.max() / truth.mean}
+        return mp.standard_metrics(estimate, truth) | {
+            "peak": estimate.reconstruction.image.max() / truth.mean
+        }
 
     methods = [
         "ideal",

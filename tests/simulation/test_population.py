@@ -15,7 +15,6 @@ from margpl.simulation.population.scanners import BODY_GRID, GRID, in_field
 from margpl.simulation.population.scene import patient_scene
 from margpl.simulation.population.site import Kind, draw_site
 from margpl.simulation.population.study import KINDS
-from margpl.sweeps.checkpoint import identity
 from tests.support import relative_error
 
 EXACT = mp.InputErrors(psf=0, mu=0, scatter=0, mask_mm=0, registration_mm=0)
@@ -107,11 +106,6 @@ def test_a_sweep_can_use_a_patient_with_the_physics_misstated():
     assert relative_error(scale * scene.additive, study.additive) < 1e-5
     assert float(scene.outline.size()) == pytest.approx(30e3, rel=0.05)
     assert scene.projector.grid == GRID
-
-
-def test_new_settings_leave_the_identity_of_older_sweeps_alone():
-    saved = identity(mp.Sweep(), None)
-    assert saved["phantom"] == {} and "registered" not in saved
 
 
 @pytest.mark.parametrize(

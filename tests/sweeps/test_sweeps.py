@@ -4,7 +4,6 @@ import socket
 import subprocess
 import sys
 
-import jax
 import numpy as np
 import pytest
 
@@ -49,7 +48,8 @@ def test_a_killed_sweep_resumes_to_the_same_table_and_never_mixes(config, tmp_pa
 
     with pytest.raises(KeyboardInterrupt):
         mp.sweep(settings, checkpoint=tmp_path / "kept", progress=killed)
-    (tmp_path / "kept" / "batch-0.npz").write_bytes(b"PK cut short")
+    damaged, _ = (tmp_path / "kept").glob("runs-*.npz")
+    damaged.write_bytes(b"PK cut short")
     rows = mp.sweep(settings, checkpoint=tmp_path / "kept", progress=lambda done, _: seen.append(done))
     assert seen == [4, 8, 10] and len(rows) == 8
     assert rows == mp.sweep(settings)
@@ -89,7 +89,7 @@ def test_two_processes_with_two_devices_give_the_table_of_one(margpl, config, tm
     assert (tmp_path / "one/bias_variance.pdf").exists() and (tmp_path / "one/rmse_maps.png").exists()
 
 
-def test_every_axis_on_the_users_3d_images_compiles_one_program(tmp_path, caplog):
+def test_every_axis_on_the_users_3d_images_compiles_each_step_once(tmp_path, compilations):
     phantom = mp.Lesion(size=0.2).render(standard_geometry(3, 16, 8).refined(2).grid())
     for name in ("activity", "mu", "region"):
         mp.write_image(tmp_path / f"my {name}.nii.gz", getattr(phantom, name))
@@ -99,9 +99,9 @@ def test_every_axis_on_the_users_3d_images_compiles_one_program(tmp_path, caplog
     )
     toml = f"methods='plugin'\nbeta=0.1\nrealisations=2\n{axes}scanner.views=8\n[phantom]\n{files}"
     (tmp_path / "sweep.toml").write_text(toml, encoding="utf-8-sig")
-    with jax.log_compiles():
-        rows = mp.sweep(mp.read_sweep(tmp_path / "sweep.toml"))
-    assert caplog.text.count("Compiling jit(one_run)") == 1
+    rows = mp.sweep(mp.read_sweep(tmp_path / "sweep.toml"))
+    # One for each number of knots, and one solver for them all.
+    assert [compilations.count(step) for step in ("scan", "outline", "solve")] == [1, 2, 1]
     assert len(rows) == len({row["image_rmse"] for row in rows}) == 16
     exact, shifted = ([row["image_rmse"] for row in rows if row["registration_sd"] == sd] for sd in (0, 3))
     assert max(exact) < min(shifted)
@@ -110,7 +110,7 @@ def test_every_axis_on_the_users_3d_images_compiles_one_program(tmp_path, caplog
 def test_more_realisations_take_no_larger_batches():
     geometry = standard_geometry(2, 24, 12)
     scene = mp.make_scene(mp.Lesion().render(geometry.refined(2).grid()), geometry)
-    assert batch_size(scene, 3, 12, runs=400) == batch_size(scene, 3, 12, runs=40_000) > 1
+    assert batch_size(scene, 12, runs=400) == batch_size(scene, 12, runs=40_000) > 1
 
 
 def test_the_standard_errors_match_the_spread_of_repeated_cells():
@@ -136,6 +136,11 @@ def test_the_standard_errors_match_the_spread_of_repeated_cells():
         ("beta = []", "beta: "),
         ("beta = [1, 1]", "twice"),
         ("counts = nan", "counts: "),
+        ("methods = 'absent_module:mine'", "cannot be imported"),
+        ("methods = 'math:pi'", "is not a method"),
+        ("parameters.knee = 1", "none of the methods has a parameter 'knee'"),
+        ("realisations = 0", "unless predict"),
+        ("predict = true\nbeta = 'auto'", "predict needs values of beta"),
         ("beta = [0.1", "not valid TOML"),
         ("[phantom]\nactivity = 'a.nii'", "needs activity, mu and region"),
     ],

@@ -24,7 +24,9 @@ def _colour(method: str) -> str:
 
 def _by_kind(axes: Axes, rows: Sequence[Row], column: str, **style: Any) -> None:
     if rows := [row for row in rows[::-1] if row["group"] in KINDS]:
-        values, spreads = (100 * np.array([row[name] for row in rows], float) for name in (column, f"{column}_se"))
+        values, spreads = (
+            100 * np.array([row[name] for row in rows], float) for name in (column, f"{column}_se")
+        )
         axes.errorbar(values, [row["group"] for row in rows], xerr=spreads, **style)
 
 

@@ -8,8 +8,8 @@ import numpy as np
 
 import margpl as mp
 from experiments.validation.study.cases import scored
-from margpl.methods.registering import SUBSETS, body_share
 from margpl.methods.method import Prepared
+from margpl.methods.registering import SUBSETS, body_share
 from margpl.methods.table import METHODS
 from margpl.rivals.compartments import Compartments
 from margpl.rivals.wide_volume import wide_volume_means

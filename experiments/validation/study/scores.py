@@ -3,18 +3,16 @@
 import collections
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import TypeVar
 
 import numpy as np
 
 from experiments.common import with_error
 from margpl.sweeps.table import Row, mean_and_error, rms_and_error
 
-Name = TypeVar("Name", bound=Hashable)
 QUANTITIES = ("mean", "total")
 
 
-def split(runs: Iterable[Row], name_of: Callable[[Row], Name]) -> dict[Name, list[Row]]:
+def split[Name: Hashable](runs: Iterable[Row], name_of: Callable[[Row], Name]) -> dict[Name, list[Row]]:
     groups = collections.defaultdict(list)
     for run in runs:
         groups[name_of(run)].append(run)

@@ -56,7 +56,7 @@ def moment(date: str | None, time: str | None) -> datetime | None:
     """None if either is missing or malformed. Anonymizers leave dates such as 00000000."""
     try:
         return datetime.combine(DA(str(date)), TM(str(time).replace(":", "")))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return None
 
 

@@ -8,13 +8,10 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path, PureWindowsPath
-from typing import TypeVar
 
 import numpy as np
 
 from margpl.errors import InputError
-
-T = TypeVar("T")
 
 
 def _plain(text: str) -> str:
@@ -56,7 +53,7 @@ class Header:
             )
         return values[0]
 
-    def choice(self, key: str, options: Mapping[str, T], default: str | None = None) -> T:
+    def choice[T](self, key: str, options: Mapping[str, T], default: str | None = None) -> T:
         value = self.text(key, default)
         for name, option in options.items():
             if _plain(name) == _plain(value):

@@ -68,7 +68,9 @@ def read_interfile_image(path: Path) -> tuple[np.ndarray, Float[np.ndarray, "4 4
     shape, spacing = _lattice(header)
     values = read_data(header, tuple(shape[::-1])).T
     affine = np.diag([*spacing, 1.0])
-    affine[:3, 3] = list(map(header.number, _OFFSETS, _default_offsets(header, writer)[0].tolist()))
+    affine[:3, 3] = list(
+        map(header.number, _OFFSETS, _default_offsets(header, writer)[0].tolist(), strict=True)
+    )
     affine[:3] = np.array(scanner_axes(header)) @ affine[:3]
     return values, affine
 

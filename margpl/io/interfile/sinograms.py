@@ -149,7 +149,7 @@ def _geometry(header: Header) -> PetGeometry:
             ring_spacing,
             views,
             bins,
-            tuple(map(Segment, least, most, planes)),
+            tuple(map(Segment, least, most, planes, strict=True)),
             bin_size,
             arc_corrected,
             first_angle,

@@ -43,7 +43,7 @@ def _is_marked(path: Path) -> bool:
     try:
         with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
             return mark is not None and mark in file.read(_START_BYTES)
-    except (OSError, EOFError, zlib.error):
+    except OSError, EOFError, zlib.error:
         return False
 
 
@@ -55,7 +55,7 @@ def unrecorded_results(folder: Path, names: Sequence[str]) -> list[str]:
         if "format_version" not in run or key not in run:
             return []
         is_placed = bool({"transform", "register"} & set(run.get("inputs", ())))
-    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+    except OSError, ValueError, LookupError, TypeError, AttributeError:
         return []
     return [
         name

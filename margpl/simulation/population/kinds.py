@@ -115,8 +115,8 @@ def breathing(rng: np.random.Generator, site: Site) -> Pattern:
 
 def thin_rim(rng: np.random.Generator, site: Site) -> Pattern:
     """Only a layer under the surface is alive."""
-    depth = RIM_OVER_RADIUS.uniform(rng) * site.radius
-    depth *= 1 + RIM_ROUGHNESS * gaussian_field(rng, site.grid, site.radius / 2)
+    typical = RIM_OVER_RADIUS.uniform(rng) * site.radius
+    depth = typical * (1 + RIM_ROUGHNESS * gaussian_field(rng, site.grid, site.radius / 2))
     core = expit((site.distance - depth) / INNER_EDGE_MM.uniform(rng))
     return Pattern((1 - core * (1 - RIM_CORE_UPTAKE.uniform(rng))) * site.texture(rng))
 

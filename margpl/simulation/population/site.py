@@ -72,7 +72,9 @@ class Site(NamedTuple):
         """From the lattice to the body's grid, with zeros beyond it."""
         values, whole = coarsen(values, self.split, 3), np.zeros(self.body_grid.shape, np.float32)
         low, high = self.start.clip(0), np.minimum(self.start + values.shape, whole.shape)
-        whole[*map(slice, low, high)] = values[*map(slice, low - self.start, high - self.start)]
+        whole[*map(slice, low, high, strict=True)] = values[
+            *map(slice, low - self.start, high - self.start, strict=True)
+        ]
         return whole
 
 
