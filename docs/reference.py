@@ -113,7 +113,10 @@ def types_met(thing: object) -> Iterator[type]:
 
 def unexported_types() -> list[type]:
     exported = [
-        getattr(module, name) for module in (mp, mp.paper) for name in module.__all__ if name != "paper"
+        getattr(module, name)
+        for module in (mp, mp.paper, mp.plots)
+        for name in module.__all__
+        if name != "paper"
     ]
     reached = list(exported)
     for thing in reached:  # It grows as types are met.
@@ -161,8 +164,10 @@ def page() -> str:
     for title, packages in TOPICS.items():
         parts += [f"## {title}\n", *(each for package in packages for each in by_package.pop(package, ()))]
     assert not by_package, f"These packages have no topic: {list(by_package)}"
-    parts += [f"## `margpl.paper`\n\n{mp.paper.__doc__}\n"]
-    return "\n".join(parts + [entry(f"paper.{name}", getattr(mp.paper, name)) for name in mp.paper.__all__])
+    for prefix, module in {"plots": mp.plots, "paper": mp.paper}.items():
+        parts += [f"## `margpl.{prefix}`\n\n{module.__doc__}\n"]
+        parts += [entry(f"{prefix}.{name}", getattr(module, name)) for name in module.__all__]
+    return "\n".join(parts)
 
 
 if __name__ == "__main__":

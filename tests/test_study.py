@@ -10,7 +10,7 @@ import pytest
 import margpl as mp
 from experiments.common import Run
 from experiments.validation import study
-from experiments.validation.study import cases, refined, scores, tables, targets
+from experiments.validation.study import cases, parts, refined, scores, tables, targets
 
 GRID = mp.Grid.centred((4, 4, 4), 10.0)
 ONES = mp.Image(np.ones(GRID.shape), GRID)
@@ -106,12 +106,11 @@ def estimated(monkeypatch):
 
     monkeypatch.setattr(study, "draw_case", draw_case)
     monkeypatch.setattr(refined.mp, "estimate", estimate)
-    monkeypatch.setattr(study, "PARTS", {"refined": study.Part({cases.POPULATION: 4}, ())})
-    monkeypatch.setattr(Run, "figure", lambda *_: None)
+    monkeypatch.setattr(study, "PARTS", {"refined": parts.Part({cases.POPULATION: 4}, ())})
     return seen
 
 
-def test_the_study_splits_resumes_and_redraws_from_its_table(estimated, tmp_path, monkeypatch):
+def test_the_study_splits_resumes_and_never_reports_other_codes_runs(estimated, tmp_path, monkeypatch):
     run = Run(tmp_path, quick=False, seed=5, cache=tmp_path / "cache")
     study.main(dataclasses.replace(run, parts=["refined"], share=(2, 2)))
     study.main(run)
@@ -121,12 +120,13 @@ def test_the_study_splits_resumes_and_redraws_from_its_table(estimated, tmp_path
     assert [float(everyone[f"{name}_coverage"]) for name in refined.WITH_INTERVALS] == [0.5, 0.25, 0.5]
     assert "It moved." in written["study_withheld.csv"] and "Too small." in written["study_withheld.csv"]
 
-    study.main(dataclasses.replace(run, cache=tmp_path / "empty"))
+    study.main(run)
     assert len(estimated) == 4
     assert {path.name: path.read_text() for path in tmp_path.glob("*.csv")} == written
 
-    monkeypatch.setattr(study.cache, "fingerprint", lambda _: "other")
-    study.main(dataclasses.replace(run, parts=["report"]))
+    monkeypatch.setattr(parts.Part, "code", lambda _: "other")
+    with pytest.raises(SystemExit, match="This code has done no study"):
+        study.main(dataclasses.replace(run, parts=["report"]))
     assert len(estimated) == 4
     study.main(run)
     assert estimated[4:] == [0, 1, 2, 3]

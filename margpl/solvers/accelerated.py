@@ -137,12 +137,18 @@ def reconstruct(
         progress: Called with the result so far after each iteration. Not for use under `jit`.
     """
     likelihood = poisson_likelihood(counts, projector, additive, subsets)
-    start = warm_start(counts, projector, additive=additive) if start is None else start
-    if is_concrete(likelihood, penalty, start):
-        return solve(likelihood, penalty, start, tolerance, max_iterations, progress)
-    result = solve(*jax.lax.stop_gradient((likelihood, penalty, start)), tolerance, max_iterations, progress)
+    if start is None:
+        fixed_counts, fixed_projector, fixed_additive = _held_fixed((counts, projector, additive))
+        start = warm_start(fixed_counts, fixed_projector, additive=fixed_additive)
+    result = solve(*_held_fixed((likelihood, penalty, start)), tolerance, max_iterations, progress)
+    if is_concrete(likelihood, penalty):
+        return result
     optimum = Optimum(likelihood, with_beta(penalty, penalty.beta), start.sensitivity > 0, result.image)
     return result._replace(image=differentiable_image(optimum))
+
+
+def _held_fixed[T](tree: T) -> T:
+    return jax.tree.map(lambda leaf: leaf if is_concrete(leaf) else jax.lax.stop_gradient(leaf), tree)
 
 
 def solve(

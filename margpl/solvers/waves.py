@@ -30,7 +30,7 @@ def while_in_waves[T](goes_on: Callable[[T], Bool[Array, ""]], body: Callable[[T
     def together(runs: int, is_batched: Any, closed_over: list[Any], state: T) -> tuple[T, T]:
         axes, few = [0 if each else None for each in is_batched[0]], runs // STRAGGLERS
         state = jax.tree.map(
-            lambda x, has: x if has else jnp.broadcast_to(x, (runs, *x.shape)), state, is_batched[1]
+            lambda x, has: x if has else jnp.broadcast_to(x, (runs, *jnp.shape(x))), state, is_batched[1]
         )
         finish, all_batched = jax.vmap(alone, (axes, 0)), jax.tree.map(lambda _: True, state)
         if few < FEWEST_STRAGGLERS:

@@ -147,7 +147,7 @@ def _table(rows: Sequence[Record]) -> np.ndarray:
 def resume(
     runs: Sequence[Run], compute: Callable[[set[Run]], Iterable[Records]], checkpoint: Checkpoint | None
 ) -> Records:
-    """The records of these runs. `compute` is given those that are missing, and each batch is kept as it comes.
+    """The records of these runs. `compute` is given those that are missing, and yields them in batches.
 
     Of several processes only the first has a checkpoint, and the others get only the new runs.
     """

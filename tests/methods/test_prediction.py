@@ -38,7 +38,7 @@ def test_the_uptake_and_the_image_agree_with_monte_carlo(scene, boundary, predic
 
     rng = np.random.default_rng(0)
     counts = rng.poisson(COUNTS * scene.projections, (RUNS, *scene.projections.shape))
-    uptakes, images = jax.jit(jax.vmap(run))(counts, rng.normal(size=(RUNS, 12)))
+    uptakes, images = jax.device_get(jax.jit(jax.vmap(run))(counts, rng.normal(size=(RUNS, 12))))
     uptake, image, inside = predicted.uptake(), predicted.image(), scene.activity > scene.activity.max() / 10
     # 600 runs give a standard deviation to 3%.
     assert uptake.sd[0] == pytest.approx(uptakes.std(), rel=0.1)
@@ -65,7 +65,8 @@ def test_the_impulse_response_is_what_a_faint_point_adds(scene):
         for step in (20, -20)
     )
     response = found.impulse_response((12, 9)).mean
-    np.testing.assert_allclose(response, (above - below) / 40, atol=0.02 * response.max())
+    # Outside the body, a finite step crosses the bound.
+    assert np.abs(response - (above - below) / 40)[scene.activity > 0].max() < 0.02 * response.max()
     assert found.weighted_sum(point).sd == pytest.approx(float(found.image().sd[12, 9]), rel=0.01)
 
 

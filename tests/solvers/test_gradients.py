@@ -113,7 +113,7 @@ def test_other_models_and_penalties_in_both_modes(given, case):
         return uptake(mp.reconstruct(scan, model, penalty, additive=0.5, tolerance=1e-4).image)
 
     slope = jax.jit(jax.jacfwd(measured) if case == "huber" else jax.grad(measured))(1.0)
-    assert slope == pytest.approx((measured(1.02) - measured(0.98)) / 0.04, rel=0.03)
+    assert slope == pytest.approx(float(measured(1.02) - measured(0.98)) / 0.04, rel=0.03)
 
 
 def test_principal_components_with_equal_variances_have_a_slope():
@@ -121,7 +121,7 @@ def test_principal_components_with_equal_variances_have_a_slope():
         boundary = mp.Boundary.gaussian(mp.Spline(jnp.zeros(2), CIRCLE), sd**2 * jnp.eye(12))
         return jnp.sum((1 - mp.average_weights(boundary, GRID, mp.Smooth()).values[:, :-1, :-1]) ** 2)
 
-    assert jax.grad(cut)(2.0) == pytest.approx((cut(2.2) - cut(1.8)) / 0.4, rel=0.03)
+    assert jax.grad(cut)(2.0) == pytest.approx(float(cut(2.2) - cut(1.8)) / 0.4, rel=0.03)
 
 
 @pytest.mark.parametrize("kind", ["huber", "tv"])

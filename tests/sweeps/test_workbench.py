@@ -141,7 +141,9 @@ def test_stragglers_finish_as_they_would_alone():
 
 
 def test_the_true_region_shows_that_uniform_does_not_depend_on_the_mri_and_failed_fits_are_counted():
-    clear, hopeless = mp.sweep(mp.Sweep(methods="uniform", beta=0.1, mri_noise=[0.1, 8], **SMALL))
+    clear, hopeless = mp.sweep(
+        mp.Sweep(methods="uniform", beta=0.1, mri_noise=[0.1, 8], **SMALL | {"phantom": "hot"})
+    )
     assert clear["true_region_rmse"] == hopeless["true_region_rmse"] and clear["rmse"] != hopeless["rmse"]
     assert clear["boundary_rmse"] < 0.1 < 1 < hopeless["boundary_rmse"]
     assert clear["failed_fits"] == 0 < hopeless["failed_fits"]
