@@ -1,7 +1,6 @@
 """Converged reconstructions per second in a sweep, beside SciPy on all cores at the same accuracy."""
 
 import concurrent.futures
-import csv
 import functools
 import json
 import multiprocessing
@@ -18,7 +17,6 @@ from experiments.benchmarks.timing import time_command
 from experiments.common import Run
 from experiments.peers.petric import petric_error
 from experiments.peers.scipy_solver import Job, Solver
-from margpl.simulation.experiment import simulate_boundary
 from margpl.simulation.noise import noisy_counts
 from margpl.sweeps.table import Row
 
@@ -26,57 +24,47 @@ BETAS, NOISES = np.geomspace(0.003, 3, 8).tolist(), [0.1, 0.25, 0.5, 1.0]
 AXES = {"methods": ["ideal", "plugin", "averaged"], "beta": BETAS, "mri_noise": NOISES}
 TOLERANCES = np.geomspace(1e-4, 1e-9, 11)
 SCIPY_DEFAULT_FTOL, PSF_CUT = 2.2e-9, 1e-3
+PETRIC_RMSE, SAMPLED = 0.01, 8
 solvers: list[Solver] = []
 
 
-def time_sweep(name: str, settings: dict, cache: Path) -> Row:
+def time_sweep(name: str, settings: dict, cache: Path, out: Path) -> Row:
     """The whole of `margpl sweep`: starting, compiling, simulating, fitting, solving and drawing."""
-    with tempfile.TemporaryDirectory() as folder:
-        config = Path(folder, "sweep.toml")
-        config.write_text("".join(f"{key} = {json.dumps(value)}\n" for key, value in settings.items()))
-        cost = time_command(["sweep", config, "--out", folder], cache)
-        with Path(folder, "results.csv").open() as file:
-            converged = sum(
-                int(row["realisations"]) - int(row["not_converged"]) for row in csv.DictReader(file)
-            )
+    config = out.with_suffix(".toml")
+    config.write_text("".join(f"{key} = {json.dumps(value)}\n" for key, value in settings.items()))
+    cost = time_command(["sweep", config, "--out", out], cache)
+    converged = sum(
+        row["realisations"] - row.get("not_converged", 0) for row in mp.read_table(out / "results.csv")
+    )
     return {"run": name, "converged": converged, "per_second": converged / cost["seconds"]} | cost
 
 
 def sample_jobs(run: Run) -> tuple[list[Job], list[np.ndarray]]:
-    """Some of the sweep's problems, with their weights and starting images given free, and our solutions."""
-    scene, grid = run.scene, run.scene.projector.grid
-    jobs, ours = [], []
-    boundary_of = jax.jit(simulate_boundary)
-    for key, noise in zip(run.keys(8), NOISES * 2, strict=False):
-        scan_key, boundary_key = jax.random.split(key)
-        problem = mp.Problem.of(noisy_counts(scan_key, 1e5 * scene.projections), scene.projector)
-        found, true = (
-            boundary_of(boundary_key, scene, mp.Conditions(mri_noise=noise)),
-            mp.Boundary.exact(scene.outline),
+    """Some of the sweep's problems, with their weights and starting images given free, and its solutions."""
+    scene, grid, jobs, ours = run.scene, run.scene.projector.grid, [], []
+    sweep = run.sweep(realisations=SAMPLED, tolerance=PETRIC_RMSE, images=True, **AXES)
+    boundary_of, ideal = (
+        jax.jit(mp.simulate_boundary),
+        mp.plugin_weights(mp.Boundary.exact(scene.outline), grid),
+    )
+    for number in range(sweep.config.realisations):
+        scan_key, boundary_key = jax.random.split(jax.random.fold_in(jax.random.key(run.seed), number))
+        counts, cell = noisy_counts(scan_key, 1e5 * scene.projections), number % len(NOISES)
+        start, found = (
+            mp.warm_start(counts, scene.projector),
+            boundary_of(boundary_key, scene, mp.Conditions(mri_noise=NOISES[cell])),
         )
-        for weights in (
-            mp.plugin_weights(true, grid),
-            mp.plugin_weights(found, grid),
-            mp.average_weights(found, grid),
+        for weights, metrics in zip(
+            (ideal, mp.plugin_weights(found, grid), mp.average_weights(found, grid)),
+            sweep.metrics,
+            strict=True,
         ):
-            for beta in map(problem.start.absolute_beta, BETAS):
-                penalty, pairs = (
-                    mp.Quadratic(weights, beta),
-                    weights.within(problem.start.sensitivity > 0).values,
-                )
-                ours.append(
-                    np.asarray(
-                        mp.reconstruct(problem.counts, scene.projector, penalty, start=problem.start).image
-                    )
-                )
-                jobs.append(
-                    Job(
-                        np.asarray(problem.counts),
-                        np.asarray(pairs, float),
-                        float(beta),
-                        np.asarray(problem.start.image),
-                    )
-                )
+            pairs = np.asarray(weights.within(start.sensitivity > 0).values, float)
+            jobs += [
+                Job(np.asarray(counts), pairs, float(start.absolute_beta(beta)), np.asarray(start.image))
+                for beta in BETAS
+            ]
+            ours += list(metrics["image"][cell, number])
     return jobs, ours
 
 
@@ -98,7 +86,7 @@ def scipy_rows(run: Run) -> tuple[list[Row], float]:
 
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # For the workers, of which there is one on each core.
     width, context = scene.projector.grid.shape[0], multiprocessing.get_context("spawn")
-    matrix = np.asarray(scene.projector.matrix).reshape(-1, width**2)
+    matrix = scene.projector.whole()
     with concurrent.futures.ProcessPoolExecutor(None, context, build_solvers, (matrix, width)) as pool:
 
         def solve_all(ftol: float, is_cut: bool) -> list[np.ndarray]:
@@ -124,17 +112,22 @@ def scipy_rows(run: Run) -> tuple[list[Row], float]:
 
 def main(run: Run) -> None:
     full = AXES | {"realisations": run.size(100, 2), "seed": run.seed}
-    slim = full | {"methods": ["averaged"], "beta": [0.1]}
-    with tempfile.TemporaryDirectory() as cache:
-        rows = [time_sweep("margpl", full, Path(cache))]
-        for times in (1, 10):
-            settings = slim | {"realisations": times * full["realisations"]}
-            rows.append(
-                time_sweep(
-                    f"margpl, one method and β, realisations × {times}", settings, Path(cache, str(times))
-                )
+    same_accuracy, predicted = full | {"tolerance": PETRIC_RMSE}, full | {"realisations": 0, "predict": True}
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        rows = [
+            time_sweep("margpl, cold", same_accuracy, folder / "cache", folder / "cold"),
+            time_sweep("margpl, compiled", same_accuracy, folder / "cache", folder / "compiled"),
+            time_sweep("margpl, compiled, default tolerance", full, folder / "cache", folder / "default"),
+        ]
+        predictions = [
+            time_sweep(
+                f"predicted, {state}", predicted, folder / "cache-predicted", folder / f"predicted-{state}"
             )
+            for state in ("cold", "compiled")
+        ]
     theirs, our_error = scipy_rows(run)
-    over_tuned, over_default = (rows[0]["per_second"] / row["per_second"] for row in theirs)
-    rows[0] |= {"worst_error": our_error, "over_tuned_scipy": over_tuned, "over_default_scipy": over_default}
-    run.table("sweep_speed", rows + theirs)
+    rows[0]["worst_error"], scipy_seconds = our_error, rows[0]["converged"] / theirs[0]["per_second"]
+    for row in rows + predictions:
+        row["over_tuned_scipy"] = scipy_seconds / row["seconds"]
+    run.table("sweep_speed", rows + predictions + theirs)
