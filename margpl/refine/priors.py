@@ -106,7 +106,7 @@ class Priors:
         Halo(0.05, (0.3, 0.45), 0.4),
     )
     motions: tuple[Motion, ...] = (Motion(0.6, 0.0, 0.3), Motion(0.2, 6.0, 3.0), Motion(0.2, 18.0, 9.0))
-    even: float = 0.0013
+    even: float = 0.02
     fine_texture: float = 0.3
     layered_texture: float = 0.2
     transverse_motion: float = 0.12

@@ -19,7 +19,8 @@ from margpl.sweeps.devices import from_leader
 FORMAT_VERSION = 3  # See `first_format` for version 1. No release wrote version 2.
 MANIFEST = "sweep.json"
 AFRESH = "Choose another --out, or pass --overwrite to start afresh."
-PROBE_TOLERANCE = 1e-4  # For numbers that were computed, and so depend on the device in their last digits.
+# The numbers under this key were computed, and so depend on the device in their last digits.
+PROBED, PROBE_TOLERANCE = "projector", 1e-4
 _NUMBER = "_number"
 
 
@@ -61,7 +62,7 @@ def read_manifest(folder: Path) -> Manifest | None:
 
 def require_same(folder: Path, then: Mapping[str, Any], now: Mapping[str, Any]) -> None:
     def is_same(key: str) -> bool:
-        if key == "projector" and then.get(key) and now.get(key):
+        if isinstance(then.get(key), list) and isinstance(now.get(key), list) and key == PROBED:
             return np.allclose(then[key], now[key], PROBE_TOLERANCE, 0)
         return then.get(key) == now.get(key)
 
