@@ -71,6 +71,7 @@ def test_the_page_on_extending():
     assert result.converged and float(result.image.mean()) == pytest.approx(20, rel=0.02)
 
 
+@pytest.mark.slow
 def test_the_page_on_gradients():
     names = run(*blocks("docs/gradients.md", "python"))
     assert names["loss"](names["learned"], *names["fresh"])[0] < 0.95 * names["best_of_grid"]
@@ -91,6 +92,7 @@ def test_the_pages_on_projections_and_pet():
     assert run(*blocks("docs/pet.md", "python"))["result"].image.max() > 2
 
 
+@pytest.mark.slow
 def test_the_striatum_example(margpl, data):
     for path in (data / "cit168-t1-striatum").glob("*.gz"):
         Path(path.name).symlink_to(path)
@@ -105,6 +107,7 @@ def test_the_striatum_example(margpl, data):
     np.testing.assert_allclose(total, true_bq, rtol=1.96 * 0.042)
 
 
+@pytest.mark.slow
 def test_the_sarcoma_example(data, monkeypatch):
     monkeypatch.chdir(data / "ibsi-sarcoma/nifti/STS_003")
     names = run(blocks("docs/examples.md", "python")[1])

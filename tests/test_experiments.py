@@ -9,7 +9,9 @@ import pytest
 from experiments.__main__ import CLAIMS, main
 
 
-@pytest.mark.parametrize("target", CLAIMS)
+@pytest.mark.parametrize(
+    "target", [name if name == "plugin" else pytest.param(name, marks=pytest.mark.slow) for name in CLAIMS]
+)
 def test_each_claim_regenerates_in_quick_mode(tmp_path, target):
     main([target], out=tmp_path, quick=True)
     record = json.loads((tmp_path / f"{target}.json").read_text())

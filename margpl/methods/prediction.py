@@ -53,8 +53,8 @@ def node_count(dimensions: int) -> int:
 
 def matched_nodes(dimensions: int) -> Float[np.ndarray, "node z"]:
     """Equally likely points with the very mean and covariance of N(0, I), so linear terms are exact."""
-    nodes = normal_nodes(dimensions, node_count(dimensions))
-    nodes -= nodes.mean(axis=0)
+    half = normal_nodes(dimensions, node_count(dimensions) // 2)
+    nodes = np.concatenate([half, -half])  # Or even terms would leak into the linear ones.
     return np.linalg.solve(np.linalg.cholesky(nodes.T @ nodes / len(nodes)), nodes.T).T
 
 

@@ -50,6 +50,7 @@ def test_the_papers_method_on_the_lesion_study(margpl, data, tmp_path):
     assert relative_error(mp.read_image(tmp_path / "activity.nii.gz").values, truth) < 0.2
 
 
+@pytest.mark.slow
 def test_six_hot_and_six_cold_rods(margpl, data, tmp_path):
     assert (
         margpl(

@@ -23,7 +23,7 @@ def problem_of(scene, projections):
 @pytest.fixture(scope="module")
 def boundary(scene):
     spline = mp.Spline.through(scene.outline.centre, scene.outline.radius, 12)
-    return mp.Boundary.gaussian(spline, 0.5 * np.eye(12))
+    return mp.Boundary.gaussian(spline, 0.1 * np.eye(12))
 
 
 @pytest.fixture(scope="module")

@@ -21,6 +21,7 @@ def only_first(kinds, **changes):
     return tuple(kind._replace(probability=1.0 * (kind is kinds[0]), **changes) for kind in kinds)
 
 
+@pytest.mark.slow
 def test_the_posterior_of_an_even_disc_is_that_of_nuts():
     projector, body = mp.spect_projector(GEOMETRY, mu=None, collimator=COLLIMATOR), ellipsoid(GRID, 0, 85.0)
     matrix, points = jnp.asarray(dense_matrix(projector)), world_points(GRID.refined(4))

@@ -92,6 +92,7 @@ def realisation(number):
     return standard_metrics(mp.estimate(problem, boundary, options=EXACT), Truth.of(scene, counts))
 
 
+@pytest.mark.slow
 def test_a_sweep_gives_the_interval_that_a_patient_gets():
     (row, unsure), alone = mp.sweep(SWEEP), realisation(0)
     assert row["beta"] == "auto" and row["bias"] == pytest.approx(float(alone["uptake_error"]), abs=1e-3)
@@ -99,6 +100,7 @@ def test_a_sweep_gives_the_interval_that_a_patient_gets():
     assert unsure["prior_psf_sd"] == 0.5 and unsure["half_width"] > 1.02 * row["half_width"]
 
 
+@pytest.mark.slow
 def test_intervals_cover_over_repeated_studies():
     row = summarize(jax.tree.map(lambda *runs: np.stack(runs), *map(realisation, range(40))))
     assert row["coverage"] > 0.85 and row["half_width"] < 3 * row["rmse"] < 0.15 and row["not_converged"] <= 2

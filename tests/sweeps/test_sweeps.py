@@ -89,6 +89,7 @@ def test_two_processes_with_two_devices_give_the_table_of_one(margpl, config, tm
     assert (tmp_path / "one/bias_variance.pdf").exists() and (tmp_path / "one/rmse_maps.png").exists()
 
 
+@pytest.mark.slow
 def test_every_axis_on_the_users_3d_images_compiles_each_step_once(tmp_path, compilations):
     phantom = mp.Lesion(size=0.2).render(standard_geometry(3, 16, 8).refined(2).grid())
     for name in ("activity", "mu", "region"):
