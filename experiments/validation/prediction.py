@@ -3,7 +3,7 @@
 from experiments.common import Run, select
 from margpl.plots import bias_variance_figure
 
-METHODS = ("ideal", "uniform", "plugin", "averaged")
+METHODS = ("uniform", "plugin", "averaged")
 BETAS = (0.003, 0.03, 0.3, 3.0)
 CONDITIONS = (
     {"mri_noise": (0.1, 0.5, 1.0)},
@@ -15,7 +15,9 @@ def main(run: Run) -> None:
     rows = [
         row | {"predicted_over_simulated": row["predicted_sd"] / row["sd"]}
         for axes in CONDITIONS
-        for row in run.sweep(realisations=300, methods=METHODS, beta=BETAS, predict=True, **axes).table()
+        for row in run.sweep(
+            realisations=300, methods=METHODS, beta=BETAS, predict=True, tolerance=0.01, **axes
+        ).table()
     ]
     run.table("prediction", rows)
 

@@ -17,7 +17,7 @@ from experiments.benchmarks.timing import run_peer
 from experiments.common import Run, select
 from margpl.geometry.image import coarsen
 from margpl.io.scans.windows import Selection, Window, photopeak_scan
-from margpl.plots.style import METHOD_COLOURS, OUTLINE_COLOUR, new_figure
+from margpl.plots.style import METHOD_COLOURS, new_figure
 from margpl.projectors.materials import attenuation_of
 from margpl.sweeps.table import Row
 
@@ -278,14 +278,6 @@ def summary(rows: list[Row], **case: str) -> Row:
     return row | {"withheld": int(withheld.sum()) if has_intervals else None}
 
 
-def show_slice(axes: Axes, image: np.ndarray, inside: np.ndarray, brightest: float) -> Any:
-    axes.contour(inside.T, [0.5], colors=OUTLINE_COLOUR, linewidths=0.6)
-    shown = axes.imshow(image.T, cmap="gray_r", vmin=0, vmax=brightest)
-    axes.set_ylim(42, 5)
-    axes.set_axis_off()
-    return shown
-
-
 def show_errors(axes: Axes, rows: list[Row], quantity: str) -> None:
     axes.axhline(0, color="0.8")
     series = itertools.product(SCATTER_STYLES.items(), METHODS)
@@ -304,29 +296,15 @@ def show_errors(axes: Axes, rows: list[Row], quantity: str) -> None:
     axes.set_xticks(range(len(own)), ["true", *map(str, range(1, len(own)))])
 
 
-def planes_of(images: dict[str, np.ndarray], masks: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """For each lesion, its widest plane of the regions' outlines and then of each image."""
-    volumes = np.array([coarsen(1.0 * sum(masks.values()), 3, 3), *images.values()], "f4")
-    return {
-        region: volumes[..., masks[region].sum(axis=(0, 1)).argmax() // 3]
-        for region in ("textured", "graded")
-    }
-
-
 def draw(run: Run) -> None:
-    rows, figure = run.rows("transport_runs"), new_figure(4, 3, (3.6, 2.6))
-    panels, regions = np.reshape(figure.axes, (4, 3)), dict.fromkeys(row["region"] for row in rows)
-    for line, (region, (inside, *images)) in zip(panels[:2], run.kept("transport").items(), strict=True):
-        for axes, name, image in zip(line, ("truth", *METHODS), images, strict=True):
-            shown = show_slice(axes, image, inside, images[0].max())
-            axes.set_title(f"{name}, through the {region} lesion", fontsize="medium")
-        figure.colorbar(shown, ax=line, label="kBq/mL", shrink=0.8)
-    for line, quantity in zip(panels[2:], QUANTITIES, strict=True):
+    rows, figure = run.rows("transport_runs"), new_figure(2, 3, (3.6, 2.8))
+    panels, regions = np.reshape(figure.axes, (2, 3)), dict.fromkeys(row["region"] for row in rows)
+    for line, quantity in zip(panels, QUANTITIES, strict=True):
         for axes, region in zip(line, regions, strict=True):
             show_errors(axes, select(rows, region=region), quantity)
             axes.set(title=f"{region}: {quantity}", xlabel="draw of the masks", ylabel="error (%)")
-    handles, labels = panels[2, 0].get_legend_handles_labels()
-    title = "Images: draw 1, scatter from windows, true outlines. Bars: 95% intervals, dotted if withheld."
+    handles, labels = panels[0, 0].get_legend_handles_labels()
+    title = "Bars: 95% intervals, dotted if withheld."
     figure.legend(handles, labels, title=title, loc="outside lower center", ncols=4, frameon=False)
     run.figure("transport", figure)
 
@@ -343,7 +321,7 @@ def main(run: Run) -> None:
     stated = stated.with_registration_error(REGISTRATION_SD_MM)
     errors = np.random.default_rng([run.seed, 2]).normal(size=(run.size(DRAWS, 1), stated.factor.shape[1]))
     boundaries = [stated, *map(stated.moved, errors)]
-    rows, images = [], {"truth": coarsen(acquisition.truth, 3, 3)}
+    rows = []
     for scatter, (additive, sensitivity) in corrections(camera, acquisition).items():
         problem = mp.Problem.of(acquisition.scan.counts, projector, additive)
         to_kbq_per_ml = 1 / (sensitivity * projector.grid.voxel_ml)
@@ -354,12 +332,9 @@ def main(run: Run) -> None:
             )
             case = {"scatter": scatter, "method": method, "draw": number}
             rows += [case | row for row in judged(estimate, acquisition.truth, masks)]
-            if (scatter, number) == ("windows", 1):
-                images[method] = np.asarray(estimate.reconstruction.image)
     run.table("transport_runs", rows)
     cases = itertools.product(SCATTER_STYLES, METHODS, masks)
     run.table(
         "transport",
         [summary(rows, scatter=scatter, method=method, region=region) for scatter, method, region in cases],
     )
-    run.keep("transport", **planes_of(images, masks))

@@ -20,15 +20,15 @@ ACCELERATOR_RUNS = 1000
 RUNS = "runs"  # The name of the devices' axis.
 
 
-def batch_size(scene: Scene, knots: int, runs: int) -> int:
+def batch_size(scene: Scene, knots: int, runs: int, batches: int = 4) -> int:
     """How many runs a device takes at once. It does not depend on how many devices there are."""
     grid, window = scene.projector.grid, scene.anatomy_window
     floats = math.prod(grid.shape) * (60 + 4 * knots) + 8 * math.prod(scene.projector.data_shape)
     floats += math.prod(window.shape) * knots * (grid.ndim + 6)
     memory = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
     budget, most = (memory // 4, ACCELERATOR_RUNS) if memory else (CPU_BYTES, CPU_RUNS)
-    # At least four batches, where there are enough runs, so that devices can share them and little is lost.
-    size = max(1, min(budget // (4 * floats), most, max(math.ceil(runs / 4), 4)))
+    # At least so many batches, if there are enough runs, so that devices can share them and little is lost.
+    size = max(1, min(budget // (4 * floats), most, max(math.ceil(runs / batches), 4)))
     return math.ceil(runs / math.ceil(runs / size)) if runs else size
 
 

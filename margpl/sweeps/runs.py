@@ -83,15 +83,12 @@ def run_sweep(
     }
     hessians, knots = SharedHessians(scene), max(setting["knots"] for setting in settings)
     nodes = node_count(knots + RIGID_PARAMETERS[scene.outline.ndim]) if config.predict else 0
-    predicted, simulated = (
-        _Grid(
-            stages(config, scene, hessians),
-            digests,
-            count,
-            batch_size(scene, knots, count * len(config.cells())),
-            report,
-        )
-        for stages, count, report in [(NoiseFreeStages, nodes, None), (Stages, config.realisations, progress)]
+    cells, runs = len(config.cells()), config.realisations
+    predicted = _Grid(
+        NoiseFreeStages(config, scene, hessians), digests, nodes, batch_size(scene, knots, nodes * cells, 1)
+    )
+    simulated = _Grid(
+        Stages(config, scene, hessians), digests, runs, batch_size(scene, knots, runs * cells), progress
     )
     records = resume(
         [*simulated.runs, *predicted.runs],
@@ -133,7 +130,7 @@ class _Grid:
     digests: dict[Variant, str]
     count: int
     size: int
-    progress: Progress | None
+    progress: Progress | None = None
 
     def _tasks(self, variant: Variant) -> list[Task]:
         """One for each β. They are all the same for a method that has none."""
