@@ -38,6 +38,17 @@ def test_a_reconstruction_and_its_weights(tmp_path):
     assert then.shape == now.shape and then.header.extensions == now.header.extensions
 
 
+def test_a_sweep_that_chose_its_own_beta(tmp_path):
+    folder = shutil.copytree(STORED / "sweep/checkpoint", tmp_path / "kept", copy_function=shutil.copyfile)
+    manifest = json.loads((folder / "sweep.json").read_text())
+    del manifest["sweep"]["beta"]  # As that release saved "auto".
+    (folder / "sweep.json").write_text(json.dumps(manifest))
+    (row,) = mp.sweep(
+        mp.read_sweep(STORED / "sweep.toml").model_copy(update={"beta": None}), checkpoint=folder
+    )
+    assert row["bias"] == mp.read_table(STORED / "sweep/results.csv")[0]["bias"]
+
+
 def test_a_finished_sweep_gives_its_table_and_takes_no_new_runs(margpl, tmp_path, caplog):
     def figures(folder):
         with (folder / "results.csv").open() as file:

@@ -54,8 +54,8 @@ def sweep(
     ] = None,
 ) -> None:
     """Run a grid of simulations. Run it again to resume it or, after adding to the file, for what is new."""
+    _join(slurm, coordinator, processes, process_id)  # First, since a module that the file names may use JAX.
     settings, checkpoint = read_sweep(config), out / "checkpoint"
-    _join(slurm, coordinator, processes, process_id)
     with contextlib.ExitStack() as stack:
         with failing_together():
             if jax.process_index() == 0:

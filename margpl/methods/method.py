@@ -31,7 +31,8 @@ class Method:
             method's parameters. Those named `scheme`, `diagonals`, `iterations` or `priors` get that option.
         needs: With "anatomy", its first argument is the MRI's values on the scan's grid. With None, None.
         solver: `solver(problem, model, beta, options)` gives an `Estimate` from what `penalty` returned,
-            which may then be any pytree. Default: the maximum of the penalized likelihood.
+            which may then be any pytree. Put its settings there: in experiments the options are the defaults.
+            Default: the maximum of the penalized likelihood.
         has_beta: False for a solver that ignores β and stops early.
         measures_itself: Whether the solver also gives the uptake. Otherwise that is read from its image.
     """

@@ -114,7 +114,10 @@ class Prediction:
 
     def impulse_response(self, voxel: Sequence[int]) -> Spread:
         """Of the image's derivative by the true activity in the voxel of this index. Noise adds nothing."""
-        point = jnp.zeros(self._optima[0].image.shape).at[tuple(voxel)].set(1)
+        shape = self._optima[0].image.shape
+        if len(voxel) != len(shape) or not all(0 <= i < n for i, n in zip(voxel, shape, strict=True)):
+            raise InputError(f"There is no voxel {tuple(voxel)} in an image of shape {shape}.")
+        point = jnp.zeros(shape).at[tuple(voxel)].set(1)
         responses = jnp.stack([_impulse_response(optimum, point) for optimum in self._optima])
         return Spread(responses.mean(axis=0), 0 * point, responses.var(axis=0))
 

@@ -95,7 +95,7 @@ class Options:
 
     Attributes:
         scheme: The weight scheme. Default: binary, or smooth for `taylor`. Only the paper's methods have one.
-        diagonals: Whether voxels that share only an edge or a corner are neighbours too.
+        diagonals: Whether voxels that share only an edge or a corner are neighbours too. Default: no.
         iterations: For `osem` and `kernel`, how many to run (default 4). For the others, the most to allow.
         subsets: Default: 10 for `osem` and `kernel`, and otherwise one for every 4 to 8 views.
         resolution_mm: Choose β for this full width at half maximum, not from the data.
@@ -106,7 +106,7 @@ class Options:
     """
 
     scheme: Scheme | None = None
-    diagonals: bool = False
+    diagonals: bool | None = None
     iterations: int | None = None
     subsets: int | None = None
     resolution_mm: float | None = None

@@ -34,7 +34,8 @@ def _as_rows(table: Any) -> Rows:
     rows = table.to_dict("records") if hasattr(table, "to_dict") else table
     if not rows:
         raise InputError("The table has no rows to draw.")
-    return [{name: None if value != value else value for name, value in row.items()} for row in rows]
+    empty = {name: None for row in rows for name in row}
+    return [empty | {name: value for name, value in row.items() if value == value} for row in rows]
 
 
 def _column(rows: Rows, name: str) -> np.ndarray:
@@ -146,7 +147,8 @@ def rmse_map_figure(table: Any) -> Figure:
     panels = _grouped(rows, ["method", *varied[1:]])
     figure, all_axes = _panels(len(panels), columns=4)
     betas, levels = (
-        sorted({row[axis] for row in rows}, key=lambda x: (isinstance(x, str), x)) for axis in ("beta", noise)
+        sorted({row[axis] for row in rows}, key=lambda x: (x is None, isinstance(x, str), x))
+        for axis in ("beta", noise)
     )
     errors = _column(rows, column)
     errors = errors[(errors > 0) & np.isfinite(errors)]

@@ -34,7 +34,7 @@ def demo_patient(
     geometry, rng = standard_geometry(ndim=2, size=64, views=60), np.random.default_rng(seed)
     rendered = PHANTOMS[phantom].render(geometry.refined(FINENESS).grid())
     scene = make_scene(rendered, geometry, tabulate=False)
-    measured = rng.poisson(counts * np.asarray(scene.projections).clip(0))
+    measured = rng.poisson(counts * np.asarray(scene.projections))
     anatomy, centre = scene.anatomy, np.asarray(scene.outline.centre)
     mri = Image(anatomy.values + mri_noise * rng.normal(size=anatomy.grid.shape), anatomy.grid)
 

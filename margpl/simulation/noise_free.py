@@ -17,7 +17,7 @@ from margpl.simulation.scene import Scene
 
 
 def expected_problem(scene: Scene, counts: Float[Array, ""]) -> Problem:
-    return Problem.of(counts * scene.projections.clip(0), scene.projector, counts * scene.additive)
+    return Problem.of(counts * scene.projections, scene.projector, counts * scene.additive)
 
 
 def mri_information(scene: Scene, knots: int) -> Float[Array, "knot knot"]:

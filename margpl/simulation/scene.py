@@ -98,7 +98,7 @@ def make_scene(
         raise InputError(
             "The region has no activity in the field of view, so errors relative to it mean nothing."
         )
-    projections, outline = project(activity), outline_of(Image(region, fine))
+    projections, outline = project(activity).clip(0), outline_of(Image(region, fine))
     total, additive = projections.sum() / (1 - additive_share), additive_share / projections.size
     activity = activity / total
 

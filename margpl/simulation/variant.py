@@ -27,7 +27,7 @@ class Variant:
     estimator: str = "spline"
     iterations: int | None = None
     registered: bool = False
-    diagonals: bool = False
+    diagonals: bool | None = None
     parameters: Mapping[str, Any] = dataclasses.field(default_factory=dict, hash=False)
 
 

@@ -106,7 +106,7 @@ def write_scan(
     if with_transform:
         write_transform(folder / "anatomy.tfm", plan.matrix)
     if plan.study.export_weights and scan.boundary:
-        scheme, diagonals = plan.options.scheme or BINARY, plan.options.diagonals
+        scheme, diagonals = plan.options.scheme or BINARY, plan.study.diagonals
         weights = average_weights(scan.boundary, scan.grid, scheme, diagonals=diagonals)
         write_weights(folder / "weights.nii.gz", weights, scan.grid)
 

@@ -20,7 +20,7 @@ FORMAT_VERSION = 3  # See `first_format` for version 1. No release wrote version
 MANIFEST = "sweep.json"
 AFRESH = "Choose another --out, or pass --overwrite to start afresh."
 # The numbers under this key were computed, and so depend on the device in their last digits.
-PROBED, PROBE_TOLERANCE = "projector", 1e-4
+PROBED, PROBE_TOLERANCE = "projector", 1e-5
 _NUMBER = "_number"
 
 
@@ -63,7 +63,7 @@ def read_manifest(folder: Path) -> Manifest | None:
 def require_same(folder: Path, then: Mapping[str, Any], now: Mapping[str, Any]) -> None:
     def is_same(key: str) -> bool:
         if isinstance(then.get(key), list) and isinstance(now.get(key), list) and key == PROBED:
-            return np.allclose(then[key], now[key], PROBE_TOLERANCE, 0)
+            return np.allclose(then[key], now[key], 0, PROBE_TOLERANCE * np.abs(now[key]).max())
         return then.get(key) == now.get(key)
 
     if changed := [key for key in {**now, **then} if not is_same(key)]:

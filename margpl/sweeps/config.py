@@ -1,10 +1,12 @@
 """What a sweep varies, as Python objects or as a TOML file."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+import numbers
+from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Self
 
+import jax.numpy as jnp
 import numpy as np
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, StrictBool
@@ -29,6 +31,11 @@ from margpl.sweeps.scenes import PhantomSettings, ScannerSettings
 DEFAULT_MRI_NOISE = 0.25
 SCALAR_PRIORS = [name for name, value in vars(Priors()).items() if not isinstance(value, tuple)]
 PRIOR, PARAMETER = "prior_", "parameter_"  # They begin the names of those columns.
+TAKEN = {  # The tables' columns that are neither settings nor standard metrics.
+    *("method", "realisation", "image_rmse", "boundary_error", "boundary_rmse"),
+    *("fit_failed", "failed_fits", "not_converged"),
+    *(kind + figure for kind in ("", "true_region_", "predicted_") for figure in ("bias", "sd", "rmse")),
+}
 
 
 def _listed(value: Any) -> Any:
@@ -116,6 +123,14 @@ class Sweep(Table, frozen=True):
         known = {name for method in self.methods for name in method_of(method).parameters} - {*FROM_OPTIONS}
         if unknown := (self.parameters or {}).keys() - known:
             raise ValueError(f"none of the methods has a parameter '{min(unknown)}' of its own")
+        built_in = {
+            name for each in self.methods if isinstance(each, str) for name in method_of(each).parameters
+        }
+        for name, values in (self.parameters or {}).items():
+            if not all(isinstance(value, numbers.Real if name in built_in else Hashable) for value in values):
+                raise ValueError(
+                    f"parameters.{name} needs " + ("numbers" if name in built_in else "no lists or arrays")
+                )
         return self
 
     @pydantic.model_validator(mode="after")
@@ -153,9 +168,17 @@ class Sweep(Table, frozen=True):
         more = self.metrics(estimate, truth) if self.metrics else {}
         if not isinstance(more, Mapping):
             raise InputError("Your metrics must be a dictionary of numbers by name.")
-        if taken := more.keys() & {"method", "realisation", "bias", "sd", "rmse", *type(self).model_fields}:
-            raise InputError(f"'{min(taken)}' is a column of the tables. Give your metric another name.")
-        return {**standard, **more}
+        # A function that was written for `experiment` may repeat all the standard ones.
+        own = more.keys() - standard.keys() if more.keys() >= standard.keys() - {"image"} else more.keys()
+        for name in own:
+            is_column = name in TAKEN or name in type(self).model_fields or name.endswith("_se")
+            if is_column or name in standard:
+                raise InputError(f"The tables have a column '{name}' already. Give your metric another name.")
+        return standard | {
+            name: jnp.squeeze(jnp.asarray(x)) if jnp.size(x) == 1 else x
+            for name, x in more.items()
+            if name in own
+        }
 
     def cells(self) -> list[dict[str, float]]:
         """Each combination of the conditions other than β. With no error of the boundary, it is fitted."""
@@ -179,7 +202,7 @@ class Sweep(Table, frozen=True):
         } | {PARAMETER + name: values for name, values in (self.parameters or {}).items()}
 
         def label(value: Any) -> Any:
-            return value if isinstance(value, int | float | None) else name_of(value)
+            return value if isinstance(value, numbers.Real | None) else name_of(value)
 
         return [
             ({name: label(value) for name, value in each.items()}, self._variant(each))
@@ -196,7 +219,7 @@ class Sweep(Table, frozen=True):
             estimator=self.estimator,
             iterations=setting.get("em_iterations") if "iterations" in takes else None,
             registered=self.registered,
-            diagonals="diagonals" in takes and setting.get("diagonals", False),
+            diagonals=setting.get("diagonals") if "diagonals" in takes else None,
             parameters={name: setting[PARAMETER + name] for name in takes if PARAMETER + name in setting},
         )
 

@@ -11,13 +11,12 @@ from margpl.errors import InputError
 from margpl.simulation.phantoms import Phantom
 from margpl.sweeps.checkpoint import AFRESH, Manifest, require_same
 from margpl.sweeps.config import Sweep
-from margpl.sweeps.identity import phantom_digest, settings_of
+from margpl.sweeps.identity import settings_of
 
 
 def _config(manifest: Manifest) -> Sweep:
-    return Sweep.model_validate(
-        {key: value for key, value in manifest.sweep.items() if key in Sweep.model_fields}
-    )
+    given = {key: value for key, value in manifest.sweep.items() if key in Sweep.model_fields}
+    return Sweep.model_validate({"beta": "auto"} | given)  # That one was saved as no value.
 
 
 def batch_files(folder: Path, manifest: Manifest) -> list[Path]:
@@ -30,8 +29,9 @@ def saved_metrics(
     folder: Path, manifest: Manifest, config: Sweep, phantom: Phantom | None
 ) -> list[dict[str, np.ndarray]]:
     """For each of the sweep's settings, its metrics as arrays [cell, realisation, β]."""
-    then = settings_of(_config(manifest)) | {"phantom_images": manifest.sweep.get("phantom_images")}
-    now = settings_of(config) | {"phantom_images": phantom and phantom_digest(phantom)}
+    # Its digest of the user's images depended on JAX's version, so it only tells whether there were any.
+    then = settings_of(_config(manifest)) | {"phantom_images": bool(manifest.sweep.get("phantom_images"))}
+    now = settings_of(config) | {"phantom_images": phantom is not None}
     require_same(folder, then, now)
     release, batches = f"margpl {manifest.sweep.get('margpl')}", []
     for path in batch_files(folder, manifest):

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
+from margpl.geometry.image import Image
 from margpl.penalties.schemes import Binary, Dilated, Smooth
 from margpl.projectors.custom import FunctionProjector
 from margpl.projectors.matrix import MatrixProjector
@@ -22,12 +23,13 @@ from margpl.simulation.experiment import Conditions, run_experiment
 from margpl.simulation.phantoms import Phantom
 from margpl.simulation.scene import Scene
 from margpl.simulation.variant import Variant
+from margpl.sweeps.checkpoint import PROBED
 from margpl.sweeps.config import Sweep
 
 PROBES = 4
 _PACKAGE = Path(__file__).parents[1]
 _WITHOUT_NUMBERS = ("cli", "plots", "reports")
-_OBJECTS = {"methods", "weights", "metrics", "projector", "phantom"}
+_OBJECTS = {"methods", "weights", "metrics", "projector", "phantom", "parameters"}
 
 
 def _code_digest() -> str:
@@ -54,10 +56,12 @@ def settings_of(config: Sweep) -> dict[str, Any]:
     return plain | objects | {"phantom": phantom}
 
 
-def phantom_digest(phantom: Phantom) -> str:
-    digest = hashlib.sha256(repr(jax.tree.structure(phantom)).encode())
-    for values in jax.tree.leaves(phantom):
-        digest.update(np.asarray(values, np.float32).tobytes())
+def _phantom_digest(phantom: Phantom) -> str:
+    digest = hashlib.sha256()
+    for name, part in phantom._asdict().items():
+        digest.update(name.encode())
+        for values in (part.grid.shape, part.grid.affine, part.values) if isinstance(part, Image) else [part]:
+            digest.update(np.asarray(values, np.float32).tobytes())
     return digest.hexdigest()
 
 
@@ -65,31 +69,31 @@ def shared_by_all(config: Sweep, phantom: Phantom | None) -> dict[str, Any]:
     """What makes it the same study. The user's phantom and projector count by their content."""
     settings = settings_of(config)
     return {name: settings[name] for name in ("seed", "phantom", "scanner")} | {
-        "phantom_images": phantom and phantom_digest(phantom),
-        "projector": config.projector and _probed(config.projector),
+        "phantom_images": phantom and _phantom_digest(phantom),
+        PROBED: config.projector and _probed(config.projector),
+        "projector_grid": config.projector and config.projector.grid.affine.round(6).tolist(),
     }
 
 
 def _probed(projector: Projector) -> list[float]:
-    """Its place, and sums that change with any of its entries."""
-    rng, grid = np.random.default_rng(0), projector.grid
-    images = rng.random((PROBES, *grid.shape)) ** 8
-    sums = [
-        np.sum(np.asarray(projector.forward(jnp.asarray(x)), float) * rng.random(projector.data_shape) ** 8)
+    """Sums with random signs, in which no change to its entries averages out."""
+    rng = np.random.default_rng(0)
+    images = jnp.asarray(rng.random((PROBES, *projector.grid.shape)) ** 8)
+    return [
+        float(np.sum(np.asarray(projector.forward(x)) * rng.normal(size=projector.data_shape)))
         for x in images
     ]
-    return [float(each) for each in (*sums, *grid.affine.ravel())]
+
+
+def has_own_functions(variant: Variant, config: Sweep) -> bool:
+    is_plain = all(isinstance(value, bool | int | float | str) for value in variant.parameters.values())
+    has_named_scheme = type(variant.scheme) in (type(None), Binary, Dilated, Smooth)
+    return not (isinstance(variant.method, str) and is_plain and has_named_scheme) or bool(config.metrics)
 
 
 def variant_digest(variant: Variant, config: Sweep, scene: Scene) -> str:
     """The user's functions count by the program that they trace to, so with all that they use."""
-    is_plain = all(isinstance(value, bool | int | float | str) for value in variant.parameters.values())
-    if (
-        isinstance(variant.method, str)
-        and is_plain
-        and not config.metrics
-        and type(variant.scheme) in (type(None), Binary, Dilated, Smooth)
-    ):
+    if not has_own_functions(variant, config):
         return repr(variant)
     if isinstance(innermost(scene.projector), FunctionProjector):  # Its callbacks are no part of a method.
         grid, shape = scene.projector.grid, scene.projector.data_shape

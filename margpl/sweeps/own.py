@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import importlib
 import pkgutil
 import sys
 from collections.abc import Iterator
@@ -18,12 +19,21 @@ from margpl.simulation.variant import IDEAL
 
 @contextlib.contextmanager
 def importing_from(folder: Path) -> Iterator[None]:
-    """Modules in the folder can be named. They come last, so that none takes the place of a library."""
-    sys.path.append(str(folder.resolve()))
+    """Modules in the folder can be named. They come last, so that none takes the place of a library.
+
+    They are then forgotten, so that an edit, or another folder's module of that name, is read anew.
+    """
+    folder, known = folder.resolve(), set(sys.modules)
+    sys.path.append(str(folder))
+    importlib.invalidate_caches()
     try:
         yield
     finally:
-        sys.path.remove(str(folder.resolve()))
+        sys.path.remove(str(folder))
+        for name in sys.modules.keys() - known:
+            file, top = Path(getattr(sys.modules[name], "__file__", None) or ""), name.partition(".")[0]
+            if file == folder / f"{top}.py" or file.is_relative_to(folder / top):
+                del sys.modules[name]
 
 
 def _imported(given: Any) -> Any:

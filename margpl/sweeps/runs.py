@@ -23,7 +23,7 @@ from margpl.sweeps.checkpoint import Checkpoint, Records, Run, read_manifest, re
 from margpl.sweeps.config import Sweep
 from margpl.sweeps.devices import batch_size, failing_together, from_leader
 from margpl.sweeps.hessians import SharedHessians
-from margpl.sweeps.identity import series_digest, shared_by_all, variant_digest
+from margpl.sweeps.identity import has_own_functions, series_digest, shared_by_all, variant_digest
 from margpl.sweeps.results import Runs
 from margpl.sweeps.size import require_sweep_fits
 from margpl.sweeps.stages import Columns, NoiseFreeStages, Place, Stages, Task
@@ -63,24 +63,18 @@ def run_sweep(
     with failing_together():
         require_sweep_fits(config)
         scene, own_phantom = _scene(config)
+        settings, variants = zip(*config.settings(scene.outline.ndim), strict=True)
+        if any(has_own_functions(variant, config) for variant in variants):
+            jax.clear_caches()  # What they refer to may have changed since JAX last traced them.
+        # Without a checkpoint nothing is kept, so the user's functions need not be traced to know them again.
+        digests = {variant: str(index) for index, variant in enumerate(variants)}
         if checkpoint is not None and jax.process_index() == 0:
-            folder = Path(checkpoint)
-            if (saved := read_manifest(folder)) and saved.version == 1 and not overwrite:
-                released = first_format.saved_metrics(folder, saved, config, own_phantom)
-            else:
-                for batch in first_format.batch_files(folder, saved) if saved and saved.batch_size else ():
-                    batch.unlink(missing_ok=True)
-                store = Checkpoint.open(folder, shared_by_all(config, own_phantom), overwrite)
-    settings, variants = zip(*config.settings(scene.outline.ndim), strict=True)
+            digests = {variant: variant_digest(variant, config, scene) for variant in digests}
+            store, released = _opened(Path(checkpoint), config, own_phantom, overwrite)
     result = functools.partial(Runs, config, list(settings), scene)
     if from_leader(np.array(released is not None)):
         return result(released, [{} for _ in variants]) if released else None
 
-    # Without a checkpoint nothing is kept, so the user's functions need not be traced to know them again.
-    digests = {
-        v: variant_digest(v, config, scene) if store else str(i)
-        for i, v in enumerate(dict.fromkeys(variants))
-    }
     hessians, knots = SharedHessians(scene), max(setting["knots"] for setting in settings)
     nodes = node_count(knots + RIGID_PARAMETERS[scene.outline.ndim]) if config.predict else 0
     cells, runs = len(config.cells()), config.realisations
@@ -100,6 +94,18 @@ def run_sweep(
     return result(
         *([grid.metrics(records, variant) for variant in variants] for grid in (simulated, predicted))
     )
+
+
+def _opened(
+    folder: Path, config: Sweep, phantom: Phantom | None, overwrite: bool
+) -> tuple[Checkpoint, None] | tuple[None, list[Columns]]:
+    """The checkpoint or, if release 0.1.0 wrote the folder, its runs."""
+    if (saved := read_manifest(folder)) and saved.version == 1:
+        if not overwrite:
+            return None, first_format.saved_metrics(folder, saved, config, phantom)
+        for batch in first_format.batch_files(folder, saved):
+            batch.unlink(missing_ok=True)
+    return Checkpoint.open(folder, shared_by_all(config, phantom), overwrite), None
 
 
 def _scene(config: Sweep) -> tuple[Scene, Phantom | None]:

@@ -1,7 +1,6 @@
 """The user's own parts in a sweep, every run, and sweeps that grow."""
 
 import csv
-import sys
 
 import jax
 import matplotlib
@@ -27,7 +26,7 @@ def softened(boundary, problem, floor=0.0):
 
 
 def peak(estimate, truth):
-    return {"peak": estimate.reconstruction.image.max() / truth.mean}
+    return {"peak": estimate.reconstruction.image.max()[None] / truth.mean}
 
 
 FACTOR = 1.0
@@ -88,13 +87,10 @@ def test_a_toml_file_names_a_method_and_a_metric_and_an_edit_runs_only_that_meth
         assert len(mp.plots.error_images_figure(table, images, 7).axes) == 6
 
     computed.clear()
-    del sys.modules["own_parts"]
     (tmp_path / "own_parts.py").write_text("# A remark.\n" + MODULE)
     assert margpl("sweep", config, "--out", out) is None and not computed
-    del sys.modules["own_parts"]
     (tmp_path / "own_parts.py").write_text(MODULE + "FACTOR = 10.0\n")
     assert margpl("sweep", config, "--out", out) is None and {each[0] for each in computed} == {"softened"}
-    del sys.modules["own_parts"]
     # Ten times the weights are ten times β.
     assert mp.read_table(out / "results.csv")[4]["bias"] == pytest.approx(table[1]["bias"], abs=2e-3)
 
@@ -236,3 +232,28 @@ def test_a_method_that_is_wrongly_made_is_told_so(penalty, options, message):
             1,
             mp.Options(**options),
         )
+
+
+def test_a_global_that_changes_between_two_sweeps_counts(tmp_path):
+    width = [1.0]
+
+    def scheme(first, second):
+        return 1.0 * (abs(first + second) > width[0])
+
+    config = mp.Sweep(methods="plugin", weights=scheme, beta=0.1, boundary_sd=0, **SMALL)
+    (narrow,) = mp.sweep(config, checkpoint=tmp_path)
+    width[0] = 3.0
+    assert mp.sweep(config, checkpoint=tmp_path)[0]["image_rmse"] != narrow["image_rmse"]
+
+
+@pytest.mark.parametrize("name", ["image_rmse", "uptake_error", "beta", "bias_se"])
+def test_a_metric_cannot_take_the_place_of_a_standard_figure(name):
+    with pytest.raises(mp.InputError, match="another name"):
+        mp.sweep(mp.Sweep(methods="osem", beta=0, boundary_sd=0, metrics=lambda *_: {name: 1.0}, **SMALL))
+
+
+def test_joined_tables_can_be_drawn():
+    row = {"method": "plugin", "beta": 0.1, "counts": 1e5, "bias": 0.1, "sd": 0.2, "rmse": 0.3}
+    rows = [row, row | {"overconfidence": 2.0}]
+    assert len(mp.plots.bias_variance_figure(rows).axes) == 2
+    assert len(mp.plots.rmse_map_figure(rows).axes[0].get_yticks()) == 2
