@@ -120,9 +120,8 @@ class Optimum(NamedTuple):
 
         # A penalty with no value, such as the asymmetric Bowsher's, may have no symmetric Hessian.
         solve = cg if hasattr(self.penalty, "value") else bicgstab
-        return solve(
-            hessian, self.field * push, tol=tolerance, maxiter=MOST_LINEAR_ITERATIONS, M=precondition
-        )[0]
+        push, first = self.field * push, precondition(push) if near_inverse else None
+        return solve(hessian, push, first, tol=tolerance, maxiter=MOST_LINEAR_ITERATIONS, M=precondition)[0]
 
     def counting_variance(
         self, weights: Voxels, near_inverse: Linear | None = None, tolerance: float = LINEAR_TOLERANCE

@@ -47,7 +47,7 @@ def summarize(metrics: dict[str, Samples]) -> Row:
     if "half_width" in others:  # A withheld interval is a miss, and has no width.
         widths = others["half_width"]
         others["half_width"] = widths if np.isnan(widths).all() else widths[~np.isnan(widths)]
-    figures |= {name: mean_and_error(values) for name, values in others.items()}
+    figures |= {name: (float(np.mean(values)), mean_and_error(values)[1]) for name, values in others.items()}
     row |= {name: value for name, (value, _) in figures.items()}
     return row | {f"{name}_se": error for name, (_, error) in figures.items()}
 

@@ -42,7 +42,7 @@ def test_the_uptake_and_the_image_agree_with_monte_carlo(scene, boundary, predic
     uptake, image, inside = predicted.uptake(), predicted.image(), scene.activity > scene.activity.max() / 10
     # 600 runs give a standard deviation to 3%.
     assert uptake.sd[0] == pytest.approx(uptakes.std(), rel=0.1)
-    assert uptake.mean[0] == pytest.approx(uptakes.mean(), abs=uptakes.std() / 4)
+    assert uptake.mean[0] == pytest.approx(uptakes.mean(), abs=float(uptakes.std()) / 4)
     assert 0.1 < uptake.counting_variance[0] / uptake.sd[0] ** 2 < 0.9  # Neither part could be left out.
     assert np.sqrt(np.mean((image.sd / images.std(axis=0) - 1)[inside] ** 2)) < 0.1
     assert np.abs((image.mean - images.mean(axis=0)) / image.sd)[inside].max() < 0.4
