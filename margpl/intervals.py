@@ -77,7 +77,7 @@ class Uncertainty(NamedTuple):
         found = Interval(xp.maximum(top, 0) / bottom, low, high, _shares(variances))
         return self._unless_withheld(found, region, region if reference is None else reference)
 
-    def scaled(self, factor: Scalar, relative_sd: float | None = None) -> "Uncertainty":
+    def scaled(self, factor: Scalar, relative_sd: float | None = None) -> Uncertainty:
         """With the activities in other units. The factor's uncertainty, if given, is a new source."""
         xp, is_activity = _namespace(self, factor), np.arange(len(self.values)) < 2 * len(self.values) // 3
         factors = xp.where(is_activity, factor, xp.ones_like(self.values))

@@ -37,7 +37,7 @@ class SpectJob(NamedTuple):
     @staticmethod
     def of(
         size: int, views: int, seed: int, rows: int | None = None, phantom: mp.Phantom | None = None
-    ) -> "SpectJob":
+    ) -> SpectJob:
         geometry = mp.SpectGeometry.circular(views, size, rows or size, FIELD_MM / size, RADIUS_MM)
         return SpectJob(geometry, phantom or mp.Lesion(seed=seed, size=0.06).render(geometry.grid()))
 

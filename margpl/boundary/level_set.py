@@ -70,19 +70,19 @@ class Boundary:
     sources: tuple[str, ...] = static(default=())
 
     @staticmethod
-    def gaussian(shape: Shape, covariance: Float[Array, "knot knot"]) -> "Boundary":
+    def gaussian(shape: Shape, covariance: Float[Array, "knot knot"]) -> Boundary:
         """One region, with θ ~ N(θ̂, covariance). Theorem 1 has F⁻¹ for the covariance, which may be 0."""
         rigid = jnp.zeros((RIGID_PARAMETERS[len(shape.centre)], len(shape.coefficients)))
         return Boundary((shape,), jnp.concatenate([square_root(jnp.asarray(covariance, float)), rigid]))
 
     @staticmethod
-    def exact(*shapes: Shape) -> "Boundary":
+    def exact(*shapes: Shape) -> Boundary:
         """Regions with no uncertainty."""
         knots = sum(len(shape.coefficients) for shape in shapes)
         return Boundary(shapes, jnp.zeros((knots + RIGID_PARAMETERS[len(shapes[0].centre)], 1)))
 
     @staticmethod
-    def joined(boundaries: Sequence["Boundary"]) -> "Boundary":
+    def joined(boundaries: Sequence["Boundary"]) -> Boundary:
         """Regions whose shapes are independent. Add registration error afterwards, since they share it."""
         rigid = RIGID_PARAMETERS[boundaries[0].ndim]
         shapes = block_diag(*(boundary.factor[:-rigid] for boundary in boundaries))
@@ -110,7 +110,7 @@ class Boundary:
         """A function of each region's shape and of its rows of the factor."""
         return map_alike(function, self.shapes, list(map(self.shape_factor, range(len(self.shapes)))))
 
-    def regions(self, *indices: int) -> "Boundary":
+    def regions(self, *indices: int) -> Boundary:
         """Some of the regions, with the same z. Rotations are then about their own centre."""
         shapes = tuple(self.shapes[index] for index in indices)
         shift, turn = self.rigid_factor[: self.ndim], self.rigid_factor[self.ndim :]
@@ -123,7 +123,7 @@ class Boundary:
         factor = jnp.concatenate([*map(self.shape_factor, indices), shift + swing, turn])
         return Boundary(shapes, factor, self.sources and tuple(self.sources[index] for index in indices))
 
-    def pruned(self) -> "Boundary":
+    def pruned(self) -> Boundary:
         """Without the entries of z that move nothing, unless the factor is traced."""
         if not is_concrete(self.factor):
             return self
@@ -131,7 +131,7 @@ class Boundary:
         is_used = factor.any(axis=0) | (np.arange(factor.shape[1]) == 0)
         return dataclasses.replace(self, factor=jax.device_put(factor[:, is_used]))
 
-    def moved(self, z: Float[Array, " z"]) -> "Boundary":
+    def moved(self, z: Float[Array, " z"]) -> Boundary:
         """The same uncertainty about the boundaries that `z` stands for, which are reshaped, then moved."""
         motion, pivot = matmul(self.rigid_factor, z), self.pivot
         rotation = rotation_matrix(motion, self.ndim)
@@ -142,7 +142,7 @@ class Boundary:
 
         return dataclasses.replace(self, shapes=tuple(self.map_regions(move)))
 
-    def with_registration_error(self, shift_sd: Scalar, rotation_sd: Scalar | None = None) -> "Boundary":
+    def with_registration_error(self, shift_sd: Scalar, rotation_sd: Scalar | None = None) -> Boundary:
         """Add a rigid error, with these standard deviations along (mm) and about (radians) each axis.
 
         By default the rotation is half a degree for each mm of shift.
@@ -175,7 +175,7 @@ class Boundary:
         where, loadings = stacked(self.map_regions(lambda shape, f: self._near(shape, f, shape.outline())))
         return loadings / where.cosine[..., None]
 
-    def principal_components(self, count: int | None = None) -> tuple["Boundary", Float[Array, ""]]:
+    def principal_components(self, count: int | None = None) -> tuple[Boundary, Float[Array, ""]]:
         """Keep the `count` components with most radial variance, largest first. Also give their share."""
         loadings = self.radial_loadings().reshape(-1, self.factor.shape[1])
         axes = leading_eigenvectors(matmul(loadings.T, loadings), count)

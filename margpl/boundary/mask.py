@@ -74,10 +74,10 @@ class Mask:
     def bending(self) -> Float[Array, "knot knot"]:
         return jnp.zeros((len(self.nodes),) * 2)  # Whoever drew the mask meant its wiggles.
 
-    def reshaped(self, change: Float[Array, " knot"]) -> "Mask":
+    def reshaped(self, change: Float[Array, " knot"]) -> Mask:
         return dataclasses.replace(self, coefficients=self.coefficients + change)
 
-    def placed(self, centre: Float[Array, " dim"], rotation: Float[Array, "dim dim"]) -> "Mask":
+    def placed(self, centre: Float[Array, " dim"], rotation: Float[Array, "dim dim"]) -> Mask:
         return dataclasses.replace(self, centre=centre, axes=matmul(rotation, self.axes))
 
     def _bumps(self, own: Float[Array, "*points dim"]) -> Float[Array, "*points knot"]:

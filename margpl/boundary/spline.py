@@ -125,7 +125,7 @@ class Spline:
         return self.mean_radius
 
     @staticmethod
-    def through(centre: ArrayLike, radius: Callable[[np.ndarray], ArrayLike], knots: int) -> "Spline":
+    def through(centre: ArrayLike, radius: Callable[[np.ndarray], ArrayLike], knots: int) -> Spline:
         """The least-squares fit to `radius`, a function of unit vectors [direction, dim]."""
         centre = jnp.asarray(centre, float)
         directions = dense_directions(len(centre))
@@ -173,10 +173,10 @@ class Spline:
             laplacian.T @ laplacian * self.knots / len(laplacian) / jnp.mean(jnp.abs(self.coefficients)) ** 2
         )
 
-    def reshaped(self, change: Float[Array, " knot"]) -> "Spline":
+    def reshaped(self, change: Float[Array, " knot"]) -> Spline:
         return Spline(self.centre, self.coefficients + change)
 
-    def placed(self, centre: Float[Array, " dim"], rotation: Float[Array, "dim dim"]) -> "Spline":
+    def placed(self, centre: Float[Array, " dim"], rotation: Float[Array, "dim dim"]) -> Spline:
         return Spline.through(centre, lambda u: self.radius(matmul(u, rotation)), self.knots)
 
 

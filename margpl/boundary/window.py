@@ -30,7 +30,7 @@ class Window:
     whole: tuple[int, ...] = static()
 
     @staticmethod
-    def of(grid: Grid, start: Sequence[int] | None = None, shape: Sequence[int] | None = None) -> "Window":
+    def of(grid: Grid, start: Sequence[int] | None = None, shape: Sequence[int] | None = None) -> Window:
         """By default, all of the grid."""
         start = start or [0] * grid.ndim
         return Window(np.array(start), grid.window(start, shape or grid.shape).lattice, grid.shape)

@@ -39,7 +39,7 @@ class Limits:
     spilling_share: float = 0.15
     rim_share: float = 0.05
 
-    def allowing(self, psf_sd: float, additive_sd: float, mu_sd: float, additive_share: float) -> "Limits":
+    def allowing(self, psf_sd: float, additive_sd: float, mu_sd: float, additive_share: float) -> Limits:
         """With these relative errors, in a scan whose additive term is this share of the rest."""
         psf, additive, mu = (PRIOR_REACH * sd for sd in (psf_sd, additive_sd, mu_sd))
         return dataclasses.replace(

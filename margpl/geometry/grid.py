@@ -55,7 +55,7 @@ class Grid:
     affine_rows: tuple[tuple[float, ...], ...]
 
     @staticmethod
-    def from_affine(shape: Sequence[int], affine: ArrayLike) -> "Grid":
+    def from_affine(shape: Sequence[int], affine: ArrayLike) -> Grid:
         """The grid whose 4 × 4 `affine` takes a voxel's indices to the position of its centre."""
         matrix = np.asarray(affine, float)
         if len(shape) not in (2, 3):
@@ -72,7 +72,7 @@ class Grid:
         spacing: float | Sequence[float],
         centre: ArrayLike = (0.0, 0.0, 0.0),
         axes: ArrayLike | None = None,
-    ) -> "Grid":
+    ) -> Grid:
         """A grid with its middle at `centre`. The columns of `axes` are its directions (default: RAS)."""
         sizes = np.resize(np.asarray(spacing, float), 3)
         affine = np.eye(4)
@@ -145,7 +145,7 @@ class Grid:
         """The outer corners of the grid's box."""
         return self.to_world(list(itertools.product(*[(-0.5, size - 0.5) for size in self.shape])))
 
-    def overlaps(self, other: "Grid") -> bool:
+    def overlaps(self, other: Grid) -> bool:
         """Whether the two grids' boxes meet, as far as their own axes can tell."""
         apart = (
             abs(self.centre[2] - other.centre[2]) > abs(self.affine[2, 2]) / 2 + abs(other.affine[2, 2]) / 2
@@ -159,13 +159,13 @@ class Grid:
         """The centre of every voxel."""
         return self.lattice.points()
 
-    def window(self, start: Sequence[int], shape: Sequence[int]) -> "Grid":
+    def window(self, start: Sequence[int], shape: Sequence[int]) -> Grid:
         """The part of the lattice that begins at voxel `start`. It may reach outside this grid."""
         affine = self.affine
         affine[:3, 3] += affine[:3, : self.ndim] @ np.asarray(start)
         return Grid.from_affine(shape, affine)
 
-    def refined(self, factor: int) -> "Grid":
+    def refined(self, factor: int) -> Grid:
         """The same box, with each voxel split `factor` ways along each axis."""
         split = np.eye(4)
         split[: self.ndim, : self.ndim] /= factor

@@ -35,7 +35,7 @@ class Faults(NamedTuple):
     is_unfinished: Bool[Array, ""]
 
     @staticmethod
-    def of(found: Estimate) -> "Faults":
+    def of(found: Estimate) -> Faults:
         assert found.uptake is not None
         return Faults(
             found.uptake.share_in_field < LEAST_SHARE_IN_FIELD,

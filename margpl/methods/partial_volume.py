@@ -43,7 +43,7 @@ class Placed(NamedTuple):
     share_in_field: Float[Array, " region"]
 
     @staticmethod
-    def of(problem: Problem, boundary: Boundary) -> "Placed":
+    def of(problem: Problem, boundary: Boundary) -> Placed:
         (boundary, shift), grid = slid_onto_scan(problem, boundary), problem.projector.grid
         regions = Compartments.of(boundary, grid, body_share(problem))
         volumes = volumes_ml(boundary, grid)

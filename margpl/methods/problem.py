@@ -49,7 +49,7 @@ class Problem(NamedTuple):
     left_out: Sentences = Sentences()
 
     @staticmethod
-    def of(counts: ArrayLike, projector: Projector, additive: ArrayLike | None = None) -> "Problem":
+    def of(counts: ArrayLike, projector: Projector, additive: ArrayLike | None = None) -> Problem:
         """By default `additive` is the scan's own scatter, if the projector is from `scan_projector`.
 
         Dead and hot detector elements are left out. That takes the counts' values, so for measured ones,
@@ -75,7 +75,7 @@ class Problem(NamedTuple):
                 )
         return Problem(jnp.asarray(counts, float), projector, jnp.asarray(additive, float), start, left_out)
 
-    def scaled(self, factor: Scalar) -> "Problem":
+    def scaled(self, factor: Scalar) -> Problem:
         """As if the counts were in other units."""
         counts, additive, start = _in_other_units(self.counts, self.additive, self.start, factor)
         return self._replace(counts=counts, additive=additive, start=start)
@@ -139,7 +139,7 @@ class Estimate(NamedTuple):
     uncertainty: Uncertainty | None = None
     boundary: Boundary | None = None
 
-    def scaled(self, factor: Scalar, relative_sd: float | None = None) -> "Estimate":
+    def scaled(self, factor: Scalar, relative_sd: float | None = None) -> Estimate:
         """In other units, such as Bq/mL, by a factor that may have a standard uncertainty."""
         uptake = self.uptake and self.uptake._replace(
             **{name: factor * getattr(self.uptake, name) for name in ("mean", "total", "plain_mean")}

@@ -35,7 +35,7 @@ class FitOptions:
     @staticmethod
     def checked(
         knots: int | None, estimator: str, prior: ShapePrior | None, largest_radius: float
-    ) -> "FitOptions":
+    ) -> FitOptions:
         if estimator not in ESTIMATORS:
             raise InputError(f"The estimator must be one of {', '.join(ESTIMATORS)}, not '{estimator}'.")
         if prior is not None and (estimator != "spline" or knots not in (None, len(prior.mean))):

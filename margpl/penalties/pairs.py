@@ -31,7 +31,7 @@ class Pairs:
     offsets: tuple[Offset, ...] = static()
 
     @staticmethod
-    def near(boundary: Boundary, grid: Grid, scheme: Scheme, diagonals: bool) -> "Pairs":
+    def near(boundary: Boundary, grid: Grid, scheme: Scheme, diagonals: bool) -> Pairs:
         window = window_around(boundary, grid, getattr(scheme, "reach", math.inf) * grid.spacing.max())
         if (
             size := len(boundary.shapes) * math.prod(window.shape) * boundary.factor.shape[1]
@@ -42,7 +42,7 @@ class Pairs:
         return Pairs.of(boundary.on(window.lattice), window, scheme, diagonals)
 
     @staticmethod
-    def of(level_set: LevelSet, window: Window, scheme: Scheme, diagonals: bool) -> "Pairs":
+    def of(level_set: LevelSet, window: Window, scheme: Scheme, diagonals: bool) -> Pairs:
         in_voxels = jax.tree.map(lambda mm: mm / window.lattice.voxel_size, level_set)
         return Pairs(in_voxels, window, scheme, neighbour_offsets(len(window.shape), diagonals))
 

@@ -29,12 +29,12 @@ class Weights:
         """How far each offset leads in the flattened image."""
         return np.dot(self.offsets, np.cumprod((1, *self.values.shape[:1:-1]))[::-1])
 
-    def within(self, field: Bool[Array, "*grid"]) -> "Weights":
+    def within(self, field: Bool[Array, "*grid"]) -> Weights:
         """Without the pairs that have a voxel outside `field`."""
         kept = [weight * (field & at_offset(field, offset)) for offset, weight in self]
         return Weights(jnp.stack(kept), self.offsets)
 
-    def scaled(self, factors: Float[Array, "offset *grid"]) -> "Weights":
+    def scaled(self, factors: Float[Array, "offset *grid"]) -> Weights:
         return Weights(self.values * factors, self.offsets)
 
 
@@ -98,7 +98,7 @@ class Quadratic:
         """The diagonal of the Hessian."""
         return 2 * self.beta * add_up(w + at_offset(w, opposite(o)) for o, w in self.weights)
 
-    def quadratic_at(self, image: Float[Array, "*grid"], field: Bool[Array, "*grid"]) -> "LocalModel":
+    def quadratic_at(self, image: Float[Array, "*grid"], field: Bool[Array, "*grid"]) -> LocalModel:
         return LocalModel(Quadratic(self.weights.within(field), self.beta))
 
 
@@ -111,19 +111,19 @@ class LocalModel(NamedTuple):
 
     quadratic: Quadratic
     tilt: Float[Array, "*grid"] | float = 0.0
-    renewed: "Penalty | None" = None
+    renewed: Penalty | None = None
 
     @staticmethod
     def tangent(
         quadratic: Quadratic, image: Float[Array, "*grid"], gradient: Float[Array, "*grid"]
-    ) -> "LocalModel":
+    ) -> LocalModel:
         """The model with the curvature of `quadratic`, and this gradient at `image`."""
         return LocalModel(quadratic, gradient - quadratic.gradient(image))
 
     def gradient(self, image: Float[Array, "*grid"]) -> Float[Array, "*grid"]:
         return self.quadratic.gradient(image) + self.tilt
 
-    def at(self, image: Float[Array, "*grid"], field: Bool[Array, "*grid"]) -> "LocalModel":
+    def at(self, image: Float[Array, "*grid"], field: Bool[Array, "*grid"]) -> LocalModel:
         """The model to use at another image."""
         return self if self.renewed is None else self.renewed.quadratic_at(image, field)
 
@@ -145,7 +145,7 @@ class Penalty(Protocol):
         """
 
 
-def with_beta[P: "Penalty"](penalty: P, beta: Scalar) -> P:
+def with_beta[P: Penalty](penalty: P, beta: Scalar) -> P:
     """As an array of one type, so that an int or a NumPy scalar compiles nothing."""
     return dataclasses.replace(cast(Any, penalty), beta=jnp.asarray(beta, float))
 

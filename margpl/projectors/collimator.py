@@ -30,7 +30,7 @@ class Collimator:
     @staticmethod
     def from_holes(
         hole_mm: float, length_mm: float, intrinsic_fwhm_mm: float, energy_kev: float
-    ) -> "Collimator":
+    ) -> Collimator:
         """A lead collimator, whose FWHM at distance d is hole × (1 + d / L), before the crystal's own blur.
 
         Photons cut through the ends of the septa, so L is the length less two mean free paths in lead.

@@ -20,7 +20,7 @@ class Segment(NamedTuple):
     planes: int
 
     @staticmethod
-    def whole(least: int, most: int, rings: int) -> "Segment":
+    def whole(least: int, most: int, rings: int) -> Segment:
         nearest = max(least, -most, 0)
         return Segment(least, most, rings - nearest if least == most else 2 * (rings - nearest) - 1)
 
@@ -89,7 +89,7 @@ class PetGeometry:
         mashing: int = 1,
         bins: int | None = None,
         bin_size: float | None = None,
-    ) -> "PetGeometry":
+    ) -> PetGeometry:
         """A scanner's sinogram, as STIR lays it out. One ring gives a 2D scan.
 
         Args:
@@ -176,15 +176,15 @@ class PetGeometry:
         shape, spacing = (width, width, slices)[: len(self.data_shape)], (voxel, voxel, self.plane_spacing)
         return Grid.centred(shape, spacing, self.centre or (0.0, 0.0, 0.0), self.axes)
 
-    def centred_on(self, grid: Grid) -> "PetGeometry":
+    def centred_on(self, grid: Grid) -> PetGeometry:
         """This geometry with its field of view in the middle of `grid`."""
         return dataclasses.replace(self, centre=tuple(grid.centre.tolist()))
 
-    def placed_on(self, grid: Grid) -> "PetGeometry":
+    def placed_on(self, grid: Grid) -> PetGeometry:
         """This geometry where it is or, if it has no position, in the middle of `grid`."""
         return self if self.centre else self.centred_on(grid)
 
-    def refined(self, factor: int) -> "PetGeometry":
+    def refined(self, factor: int) -> PetGeometry:
         """The same scan with each bin split `factor` ways. Views and planes stay as they are."""
         axis = (self.bins // 2 + self.bin_shift + 0.5) * factor - 0.5
         return dataclasses.replace(

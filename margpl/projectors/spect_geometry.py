@@ -48,7 +48,7 @@ class SpectGeometry:
             raise InputError("Orbit radii, detector sizes and pixel sizes must be positive and finite.")
 
     @staticmethod
-    def circular(views: int, bins: int, rows: int, bin_size: float, radius: float) -> "SpectGeometry":
+    def circular(views: int, bins: int, rows: int, bin_size: float, radius: float) -> SpectGeometry:
         """Evenly spaced views on a full circle, with square pixels."""
         angles = tuple(2 * np.pi * view / views for view in range(views))
         return SpectGeometry(angles, (radius,) * views, bins, rows, bin_size, bin_size)
@@ -63,18 +63,18 @@ class SpectGeometry:
         spacing = (self.bin_size, self.bin_size, self.row_size)
         return Grid.centred(shape, spacing, self.centre or (0.0, 0.0, 0.0), self.axes)
 
-    def centred_on(self, grid: Grid) -> "SpectGeometry":
+    def centred_on(self, grid: Grid) -> SpectGeometry:
         """This geometry with its field of view in the middle of `grid`."""
         return dataclasses.replace(self, centre=tuple(grid.centre.tolist()), other_centres=())
 
-    def placed_on(self, grid: Grid) -> "SpectGeometry":
+    def placed_on(self, grid: Grid) -> SpectGeometry:
         """This geometry at its possible position nearest the middle of `grid`; or there, if it has none."""
         if self.centre is None:
             return self.centred_on(grid)
         nearest = min((self.centre, *self.other_centres), key=lambda at: math.dist(at[:2], grid.centre[:2]))
         return dataclasses.replace(self, centre=nearest, other_centres=())
 
-    def refined(self, factor: int) -> "SpectGeometry":
+    def refined(self, factor: int) -> SpectGeometry:
         """The same scan on a detector with pixels `factor` times smaller."""
         split = factor if self.rows > 1 else 1
         return dataclasses.replace(

@@ -42,7 +42,7 @@ class Frame(NamedTuple):
     excess_blur: Float[Array, " dim"]
 
     @staticmethod
-    def of(grid: Grid, excess_blur: Sequence[float]) -> "Frame":
+    def of(grid: Grid, excess_blur: Sequence[float]) -> Frame:
         axes = grid.steps / grid.spacing
         axial = np.eye(3)[np.abs(axes[2]).argmax()] if grid.ndim == 3 else np.zeros(2)
         fields = (grid.origin, axes, grid.spacing, axial, np.multiply(excess_blur, grid.spacing**2))
@@ -70,7 +70,7 @@ class Box(NamedTuple):
     cell: Float[Array, " dim"]
 
     @staticmethod
-    def around(outline: Float[Array, "point dim"], blur: Float[Array, ""], frame: Frame) -> "Box":
+    def around(outline: Float[Array, "point dim"], blur: Float[Array, ""], frame: Frame) -> Box:
         ndim, points = outline.shape[1], frame.from_world(outline)
         low, high = points.min(axis=0), points.max(axis=0)
         # Averages narrower than the scanner's blur would be mostly noise, and than a voxel, mostly aliasing.

@@ -37,7 +37,7 @@ class Likeliest(NamedTuple):
         nuisances: Nuisance,
         weights: Float[Array, "size texture pattern"],
         log_scales: Float[Array, "size texture pattern"],
-    ) -> "Likeliest":
+    ) -> Likeliest:
         texture = weights.sum(axis=(0, 2)).argmax()
         nodes, weights = jax.tree.map(lambda each: each[:, texture], (nodes, weights))
         weights /= weights.sum()

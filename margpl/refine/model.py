@@ -64,7 +64,7 @@ class Parameters(NamedTuple):
         return jnp.concatenate(self)
 
     @staticmethod
-    def of(joined: Array, region: "Region") -> "Parameters":
+    def of(joined: Array, region: Region) -> Parameters:
         """The inverse of `joined`."""
         profile, halo, texture, blur = region.activity
         sizes = [len(texture), *map(len, region.pose), 1, 1, 1, 1, 1, 1, len(profile), len(halo), len(blur)]
@@ -139,7 +139,7 @@ class Levels(NamedTuple):
     amplitude: Float[Array, ""]
 
     @staticmethod
-    def of(region: Region) -> "Levels":
+    def of(region: Region) -> Levels:
         distance, background = region.surface.distance, region.surroundings.level
         mean = jnp.average(
             region.activities(region.activity, distance)[0], weights=region.surface.inside(distance)

@@ -38,7 +38,7 @@ class Covariance(NamedTuple):
     cross: Float[Array, "probe quantity"]
     quantities: Float[Array, "quantity quantity"]
 
-    def __add__(self, other: "Covariance") -> "Covariance":  # type: ignore[override]
+    def __add__(self, other: Covariance) -> Covariance:  # type: ignore[override]
         return Covariance(*(a + b for a, b in zip(self, other, strict=True)))
 
 

@@ -37,7 +37,7 @@ class Evidence(NamedTuple):
     of_components: Float[Array, "size texture pattern"]
     of_sizes: Float[Array, " size"]
 
-    def of_first_profile_if(self, condition: Bool[Array, ""], priors: Priors) -> "Evidence":
+    def of_first_profile_if(self, condition: Bool[Array, ""], priors: Priors) -> Evidence:
         patterns = np.arange(self.of_components.shape[-1])
         is_ruled_out = condition & (patterns >= len(patterns) // len(priors.profiles))
         return self._replace(of_components=jnp.where(is_ruled_out, NEVER, self.of_components))

@@ -42,7 +42,7 @@ class Plan:
     @staticmethod
     def of(
         boundary: Boundary, grid: Grid, excess_blur: Sequence[float], priors: Priors, diagonals: bool = False
-    ) -> "Plan":
+    ) -> Plan:
         priors = jax.tree.map(lambda value: jnp.asarray(value, float), priors.checked())
         frame, errors = Frame.of(grid, excess_blur), _covariances(boundary)
         outlines, scales = zip(*map_alike(outline_of, boundary.shapes, errors), strict=True)

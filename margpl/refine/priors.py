@@ -121,17 +121,17 @@ class Priors:
     misregistered: float = 0.01
     misregistration_mm: float = 6.0
 
-    def checked(self) -> "Priors":
+    def checked(self) -> Priors:
         for name, value in vars(self).items():
             if is_concrete(value) and not all(0 <= each < math.inf for each in jax.tree.leaves(value)):
                 raise InputError(f"The prior's {name} must be finite and not negative, not {value}.")
         return self
 
-    def for_scatter(self, is_from_windows: bool) -> "Priors":
+    def for_scatter(self, is_from_windows: bool) -> Priors:
         """With the default `narrow_scatter` filled in."""
         given = self.narrow_scatter
         return dataclasses.replace(self, narrow_scatter=float(is_from_windows) if given is None else given)
 
-    def exact_physics(self) -> "Priors":
+    def exact_physics(self) -> Priors:
         """For a simulation whose system model has no error."""
         return dataclasses.replace(self, psf_sd=0.0, additive_sd=0.0, mu_sd=0.0)

@@ -29,10 +29,10 @@ class Message(NamedTuple):
     information: Float[Array, "*region rigid"]
 
     @staticmethod
-    def none(regions: int, rigid: int) -> "Message":
+    def none(regions: int, rigid: int) -> Message:
         return Message(jnp.zeros((regions, rigid, rigid)), jnp.zeros((regions, rigid)))
 
-    def sum(self) -> "Message":
+    def sum(self) -> Message:
         return Message(self.precision.sum(axis=0), self.information.sum(axis=0))
 
 

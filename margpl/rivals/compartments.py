@@ -24,7 +24,7 @@ class Compartments(NamedTuple):
     body: Float[Array, "*grid"]
 
     @staticmethod
-    def of(boundary: Boundary, grid: Grid, body: Float[Array, "*grid"]) -> "Compartments":
+    def of(boundary: Boundary, grid: Grid, body: Float[Array, "*grid"]) -> Compartments:
         fractions, distances = fractions_and_distances(boundary.shapes, grid.lattice)
         return Compartments(fractions, -distances / grid.voxel_size, body)
 

@@ -29,7 +29,7 @@ class Truth(NamedTuple):
     gauge: Float[Array, "*grid"]
 
     @staticmethod
-    def of(scene: Scene, counts: Scalar) -> "Truth":
+    def of(scene: Scene, counts: Scalar) -> Truth:
         return Truth(counts * scene.activity, counts * scene.true_mean, scene.region, scene.gauge)
 
 

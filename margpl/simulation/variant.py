@@ -40,7 +40,7 @@ class Outlining(NamedTuple):
     is_ideal: bool = False
 
     @staticmethod
-    def of(variant: Variant) -> "Outlining":
+    def of(variant: Variant) -> Outlining:
         if variant.method == IDEAL:
             return Outlining(is_ideal=True)
         registered = variant.registered and not method_of(variant.method).measures_itself

@@ -60,8 +60,8 @@ class SharedHessian:
 
     @staticmethod
     def of(
-        data: "DataInformation", noise_free: Optimum, level: Scalar, uniform: Weights, counts: float
-    ) -> "SharedHessian":
+        data: DataInformation, noise_free: Optimum, level: Scalar, uniform: Weights, counts: float
+    ) -> SharedHessian:
         """From the maximum of a noise-free scan of so many counts, whose mean activity is `level`."""
         penalty, added = _penalty_and_diagonal(noise_free, uniform, level, counts)
         diagonal, kept = data.diagonal + np.asarray(added), len(data.voxels)
@@ -116,7 +116,7 @@ class DataInformation(NamedTuple):
         projector: MatrixProjector,
         expected: Float[np.ndarray, "view *bins"],
         voxels: Int[np.ndarray, " kept"],
-    ) -> "DataInformation":
+    ) -> DataInformation:
         """`expected` sums to one. The voxels where the weights are likeliest to be cut come first."""
         roots = np.sqrt(expected.clip(0)) / (expected + SOFTENING * expected.mean())
         weighted = projector.whole() * roots.reshape(-1, 1)

@@ -83,5 +83,5 @@ class Curvature(NamedTuple):
         """F / (F + P): how much of each frequency in the truth reaches the reconstruction."""
         return self.data / (self.data + self.penalty)
 
-    def with_penalty_times(self, factor: Scalar) -> "Curvature":
+    def with_penalty_times(self, factor: Scalar) -> Curvature:
         return Curvature(self.data, factor * self.penalty)

@@ -34,7 +34,7 @@ class StudyError(InputError):
         self.as_options = as_options
 
     @staticmethod
-    def about_key(place: Sequence[int | str], problem: str) -> "StudyError":
+    def about_key(place: Sequence[int | str], problem: str) -> StudyError:
         problem = problem.removesuffix(".") + "."
         match place:
             case ("scan", int(index), *_):

@@ -78,7 +78,7 @@ class Checkpoint:
     sweep: dict[str, Any]
 
     @staticmethod
-    def open(folder: Path, sweep: dict[str, Any], overwrite: bool = False) -> "Checkpoint":
+    def open(folder: Path, sweep: dict[str, Any], overwrite: bool = False) -> Checkpoint:
         """Go on with the checkpoint in `folder`, whose runs must share `sweep`, or begin one."""
         saved, new = read_manifest(folder), Checkpoint(folder, sweep)
         if saved and not overwrite:

@@ -72,7 +72,7 @@ class _Runs(NamedTuple):
     far_right: Profile
 
     @staticmethod
-    def of(values: Profile, width: int) -> "_Runs":
+    def of(values: Profile, width: int) -> _Runs:
         starts = values.shape[-1] - width - 3
         least, most = ndimage.minimum_filter1d(values, width), ndimage.maximum_filter1d(values, width)
         middle = 2 + width // 2

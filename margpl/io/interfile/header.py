@@ -107,7 +107,7 @@ class Header:
                 ]:
                     raise self.error(f"'{key} := {value}' is not supported. {remedy}")
 
-    def with_remarks(self, *keys: str) -> "Header":
+    def with_remarks(self, *keys: str) -> Header:
         """This header, with those of the keys that it has only as remarks."""
         remarked = {key: self.remarks[key] for key in map(_plain, keys) if key in self.remarks}
         return dataclasses.replace(self, entries={**remarked, **self.entries})

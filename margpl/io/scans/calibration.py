@@ -70,7 +70,7 @@ class Calibration:
     @staticmethod
     def of(
         scan: Scan, sensitivity: float, relative_sd: float = 0.0, reference: datetime | None = None
-    ) -> "Calibration":
+    ) -> Calibration:
         """The calibration that states activity at `reference`, by default the scan's start."""
         if scan.seconds is None:
             raise InputError("The projections do not say how long a view took. Add --seconds-per-view.")

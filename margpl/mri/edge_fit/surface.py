@@ -53,7 +53,7 @@ class Surface(NamedTuple):
         """The radius of a ball that is as large."""
         return float(np.mean(self.radii ** len(self.centre)) ** (1 / len(self.centre)))
 
-    def seen_from(self, centre: Float[np.ndarray, " dim"]) -> "Surface":
+    def seen_from(self, centre: Float[np.ndarray, " dim"]) -> Surface:
         rays = ray_directions(len(centre))
         points = self.centre - centre + self.radii[:, None] * rays
         lengths = np.linalg.norm(points, axis=1)

@@ -36,7 +36,7 @@ class Body(NamedTuple):
     brightness: Volume
     depth: Volume
 
-    def holding(self, tissue: Tissue, share: Volume) -> "Body":
+    def holding(self, tissue: Tissue, share: Volume) -> Body:
         """With a tissue in this share of each voxel."""
         maps = (own * (1 + share * (value - 1)) for own, value in zip(self[:3], tissue, strict=True))
         return self._replace(**dict(zip(Tissue._fields, maps, strict=True)))

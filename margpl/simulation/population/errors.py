@@ -77,7 +77,7 @@ class Misregistration(NamedTuple):
     shift: Float[np.ndarray, "3"]
 
     @staticmethod
-    def draw(rng: np.random.Generator, site: Site, sd: float) -> "Misregistration":
+    def draw(rng: np.random.Generator, site: Site, sd: float) -> Misregistration:
         turn = Rotation.from_rotvec(sd * RADIANS_PER_MM * rng.normal(size=3)).as_matrix()
         pivot = site.grid.to_world(ndimage.center_of_mass(site.share))
         return Misregistration(pivot, turn, sd * rng.normal(size=3))
