@@ -68,7 +68,7 @@ SWEEP = mp.Sweep(
     boundary_sd=1,
     registration_sd=2,
     counts=2e5,
-    priors={"psf_sd": [0.0, 0.5]},
+    priors={"sampling_sd": [mp.Priors.sampling_sd, 0.2]},
     realisations=1,
     phantom={"name": "irregular", "size": 0.15, "seed": 7},
     scanner={"size": 40, "views": 32, "additive_share": 0.2},
@@ -97,7 +97,7 @@ def test_a_sweep_gives_the_interval_that_a_patient_gets():
     (row, unsure), alone = mp.sweep(SWEEP), realisation(0)
     assert row["beta"] == "auto" and row["bias"] == pytest.approx(float(alone["uptake_error"]), abs=1e-3)
     assert row["half_width"] == pytest.approx(float(alone["half_width"]), rel=0.02)
-    assert unsure["prior_psf_sd"] == 0.5 and unsure["half_width"] > 1.02 * row["half_width"]
+    assert unsure["prior_sampling_sd"] == 0.2 and unsure["half_width"] > 1.2 * row["half_width"]
 
 
 @pytest.mark.slow
