@@ -24,7 +24,7 @@ BETAS, NOISES = np.geomspace(0.003, 3, 8).tolist(), [0.1, 0.25, 0.5, 1.0]
 AXES = {"methods": ["ideal", "plugin", "averaged"], "beta": BETAS, "mri_noise": NOISES}
 TOLERANCES = np.geomspace(1e-4, 1e-9, 11)
 SCIPY_DEFAULT_FTOL, PSF_CUT = 2.2e-9, 1e-3
-PETRIC_RMSE, SAMPLED = 0.01, 8
+SAMPLED = 8  # Realisations that SciPy solves.
 solvers: list[Solver] = []
 
 
@@ -42,7 +42,7 @@ def time_sweep(name: str, settings: dict, cache: Path, out: Path) -> Row:
 def sample_jobs(run: Run) -> tuple[list[Job], list[np.ndarray]]:
     """Some of the sweep's problems, with their weights and starting images given free, and its solutions."""
     scene, grid, jobs, ours = run.scene, run.scene.projector.grid, [], []
-    sweep = run.sweep(realisations=SAMPLED, tolerance=PETRIC_RMSE, images=True, **AXES)
+    sweep = run.sweep(realisations=SAMPLED, images=True, **AXES)
     boundary_of, ideal = (
         jax.jit(mp.simulate_boundary),
         mp.plugin_weights(mp.Boundary.exact(scene.outline), grid),
@@ -112,20 +112,17 @@ def scipy_rows(run: Run) -> tuple[list[Row], float]:
 
 def main(run: Run) -> None:
     full = AXES | {"realisations": run.size(100, 2), "seed": run.seed}
-    same_accuracy, predicted = full | {"tolerance": PETRIC_RMSE}, full | {"realisations": 0, "predict": True}
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        rows = [
-            time_sweep("margpl, cold", same_accuracy, folder / "cache", folder / "cold"),
-            time_sweep("margpl, compiled", same_accuracy, folder / "cache", folder / "compiled"),
-            time_sweep("margpl, compiled, default tolerance", full, folder / "cache", folder / "default"),
-        ]
-        predictions = [
-            time_sweep(
-                f"predicted, {state}", predicted, folder / "cache-predicted", folder / f"predicted-{state}"
-            )
-            for state in ("cold", "compiled")
-        ]
+    with tempfile.TemporaryDirectory() as folder:
+        rows, predictions = (
+            [
+                time_sweep(f"{name}, {state}", settings, Path(folder, name), Path(folder, f"{name}-{state}"))
+                for state in ("cold", "compiled")
+            ]
+            for name, settings in [
+                ("margpl", full),
+                ("predicted", full | {"realisations": 0, "predict": True}),
+            ]
+        )
     theirs, our_error = scipy_rows(run)
     rows[0]["worst_error"], scipy_seconds = our_error, rows[0]["converged"] / theirs[0]["per_second"]
     for row in rows + predictions:

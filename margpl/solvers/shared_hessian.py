@@ -34,8 +34,7 @@ WEAKEST_PAIRS, BAND = 96, 512
 MOST_RELEASE = 0.999  # Of a pair's weight. The rest keeps the correction positive definite when rounded.
 LEAST_FACTOR = 0.05  # Of a voxel in one step, so that no bin with counts is left to expect none.
 MEMORY = 5
-# The first step is nearly Newton's, so the next two can tell what is left.
-FEWEST_ITERATIONS, MOST_ITERATIONS = 3, 64
+MOST_ITERATIONS = 64
 
 
 @pytree
@@ -240,4 +239,4 @@ def solve_shared(
 
 
 def _error(state: State) -> Float[Array, ""]:
-    return remaining_error(state.moves, state.iteration, FEWEST_ITERATIONS)
+    return remaining_error(state.moves, state.iteration)
