@@ -1,4 +1,5 @@
 import csv
+import importlib
 import json
 import shutil
 from pathlib import Path
@@ -6,7 +7,7 @@ from pathlib import Path
 import matplotlib
 import pytest
 
-from experiments.__main__ import CLAIMS, main
+from experiments.__main__ import CLAIMS, MODULES, main
 
 
 @pytest.mark.parametrize(
@@ -34,6 +35,10 @@ def test_every_figure_redraws_from_stored_data_in_the_users_style(tmp_path, comp
         results, tmp_path / "out", ignore=shutil.ignore_patterns("*.png", "*.pdf", "unfinished")
     )
     (tmp_path / "mine.mplstyle").write_text("savefig.dpi: 20\nsavefig.facecolor: red\n")
+    # Importing compiles a constant of blackjax's and a phantom. Drawing must compile nothing.
+    for module in MODULES.values():
+        importlib.import_module(module)
+    compilations.clear()
     with matplotlib.rc_context():
         main(out=out, redraw=True, style=[str(tmp_path / "mine.mplstyle")])
     assert {path.name for path in out.glob("*.png")} == {path.name for path in results.glob("*.png")}
